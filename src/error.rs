@@ -1,0 +1,101 @@
+//! The library's one error type, and allocation that fails with it.
+
+/// What went wrong, in the terms that a caller can act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An argument is null, out of range or does not suit the model.
+    InvalidArgument,
+    /// The system could not open, read, map or write a file.
+    Io,
+    /// A file is not GGUF at all.
+    NotGguf,
+    /// A file ends before its contents do.
+    Truncated,
+    /// A file contradicts itself or its format.
+    Malformed,
+    /// A file or option is valid but needs something that this build lacks.
+    Unsupported,
+    /// The system refused memory or a thread.
+    OutOfMemory,
+    /// The tokens do not fit in the context.
+    ContextFull,
+    /// The caller asked to stop.
+    Cancelled,
+    /// Another thread is using the object.
+    Busy,
+    /// A fault in the library itself.
+    Internal,
+}
+
+/// A failure, with a message that names its cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// The result of a call that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// Makes an error of `kind`.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self {
+            kind,
+            message: message.into(),
+        }
+    }
+
+    /// The class of the failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// One line that names the cause.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// Puts `subject`, such as a file's name, before the message.
+    pub(crate) fn about(self, subject: impl std::fmt::Display) -> Self {
+        Self::new(self.kind, format!("{subject}: {}", self.message))
+    }
+}
+
+/// `error!(Kind, "format", ...)` makes an [`Error`].
+macro_rules! error {
+    ($kind:ident, $($format:tt)+) => {
+        $crate::error::Error::new($crate::error::ErrorKind::$kind, format!($($format)+))
+    };
+}
+
+/// `ensure!(condition, Kind, "format", ...)` returns an [`Error`] unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($error:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::error::error!($($error)+));
+        }
+    };
+}
+
+pub(crate) use {ensure, error};
+
+/// An empty vector with room for `capacity` items, for sizes that a file or the caller chose.
+pub(crate) fn try_with_capacity<T>(capacity: usize, purpose: &str) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    items.try_reserve_exact(capacity).map_err(|_| {
+        let bytes = capacity.saturating_mul(size_of::<T>());
+        error!(OutOfMemory, "cannot allocate {bytes} bytes for {purpose}")
+    })?;
+    Ok(items)
+}
+
+/// `len` copies of `value`, for sizes that a file or the caller chose.
+pub(crate) fn try_filled<T: Clone>(value: T, len: usize, purpose: &str) -> Result<Vec<T>> {
+    let mut items = try_with_capacity(len, purpose)?;
+    items.resize(len, value);
+    Ok(items)
+}
