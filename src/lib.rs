@@ -1,10 +1,19 @@
 //! Quipu runs GGUF language models on the device.
 
-pub mod error;
+mod error;
 
-pub mod quant;
+mod gguf;
+mod os;
+mod quant;
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod tools;
 
 pub use error::{Error, ErrorKind, Result};
+pub use gguf::{Array, FromValue, Gguf, LoadOptions, Metadata, Source, Tensor, Value, ValueType};
+pub use os::{Bytes, FileRange};
+pub use quant::TensorType;
 
 /// A token's index in the model's vocabulary.
 pub type Token = u32;

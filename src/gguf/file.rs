@@ -1,0 +1,89 @@
+//! An open GGUF file, with the parts of a split one joined.
+
+use super::source::{Loader, Part};
+use super::{LoadOptions, Metadata, Source, Tensor, quoted};
+use crate::error::{Result, ensure, try_with_capacity};
+
+/// The metadata and tensors of a checked GGUF file, or of all the parts of a split one.
+#[derive(Clone, Debug)]
+pub struct Gguf {
+    version: u32,
+    file_size: u64,
+    metadata: Metadata,
+    tensors: Vec<Tensor>,
+    /// Indexes into `tensors`, sorted by name.
+    by_name: Vec<usize>,
+}
+
+impl Gguf {
+    /// Opens a file whose weights are about to be used.
+    pub fn open(source: Source, options: LoadOptions) -> Result<Self> {
+        let mut loader = Loader::new(options);
+        let mut parts = loader.load(source)?;
+        loader.make_resident(&mut parts)?;
+        Self::join(parts)
+    }
+
+    /// Opens a file for its metadata. The checks are the same, but no weights are read ahead.
+    pub fn inspect(source: Source) -> Result<Self> {
+        Self::join(Loader::new(LoadOptions::default()).load(source)?)
+    }
+
+    fn join(mut parts: Vec<Part>) -> Result<Self> {
+        let version = parts[0].header.version;
+        let metadata = std::mem::take(&mut parts[0].header.metadata);
+        let file_size = parts.iter().map(|part| part.bytes.len() as u64).sum();
+        let count = parts.iter().map(|part| part.header.tensors.len()).sum();
+        let mut tensors = try_with_capacity(count, "the tensor table")?;
+        for Part { bytes, header, .. } in parts {
+            let entries = header.tensors.into_iter();
+            tensors.extend(entries.map(|entry| entry.into_tensor(&bytes)));
+        }
+        let mut by_name = try_with_capacity(count, "the tensor table")?;
+        by_name.extend(0..count);
+        by_name.sort_unstable_by_key(|&index| &tensors[index].name);
+        for pair in by_name.windows(2) {
+            let name = &tensors[pair[0]].name;
+            ensure!(
+                *name != tensors[pair[1]].name,
+                Malformed,
+                "tensor {} appears twice",
+                quoted(name)
+            );
+        }
+        Ok(Self {
+            version,
+            file_size,
+            metadata,
+            tensors,
+            by_name,
+        })
+    }
+
+    /// The version of the format: 2 or 3.
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+
+    /// The size of all the parts together.
+    pub fn file_size(&self) -> u64 {
+        self.file_size
+    }
+
+    /// The keys and values, which a split file keeps in its first part.
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    /// Every tensor, in the file's order.
+    pub fn tensors(&self) -> &[Tensor] {
+        &self.tensors
+    }
+
+    /// The tensor called `name`.
+    pub fn tensor(&self, name: &str) -> Option<&Tensor> {
+        let by_name = &self.by_name;
+        let found = by_name.binary_search_by_key(&name, |&index| &self.tensors[index].name);
+        Some(&self.tensors[by_name[found.ok()?]])
+    }
+}

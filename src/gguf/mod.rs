@@ -1,0 +1,34 @@
+//! GGUF files: a checked reader that leaves the data in place, and a writer.
+
+mod array;
+mod cursor;
+mod file;
+mod header;
+mod identify;
+mod metadata;
+mod source;
+mod split;
+mod tensor;
+mod value;
+#[cfg(feature = "cli")]
+mod writer;
+
+pub use array::Array;
+pub use file::Gguf;
+pub use metadata::Metadata;
+pub use source::{LoadOptions, Source};
+pub use tensor::Tensor;
+pub use value::{FromValue, Value, ValueType};
+#[cfg(feature = "cli")]
+pub use writer::{TensorInfo, Writer};
+
+const MAGIC: &[u8; 4] = b"GGUF";
+
+/// A name from a file, made short and printable enough for a one-line message.
+pub(crate) fn quoted(name: &str) -> String {
+    const SHOWN: usize = 100;
+    match name.char_indices().nth(SHOWN) {
+        Some((end, _)) => format!("'{}...'", name[..end].escape_debug()),
+        None => format!("'{}'", name.escape_debug()),
+    }
+}

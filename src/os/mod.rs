@@ -1,0 +1,16 @@
+//! What the library needs from the operating system.
+
+#[cfg(feature = "cli")]
+mod atomic_file;
+mod bytes;
+mod file_range;
+mod residency;
+
+#[cfg(feature = "cli")]
+pub use atomic_file::AtomicFile;
+pub use bytes::Bytes;
+pub use file_range::FileRange;
+pub(crate) use residency::{advise_read_soon, lock_in_memory};
+
+/// How much is read or locked between two reports of progress.
+const PROGRESS_STEP: usize = 8 << 20;

@@ -1,0 +1,5 @@
+//! What the tool commands and the tests need beyond the stable API. None of it is promised.
+
+pub use crate::gguf::{TensorInfo, Writer};
+pub use crate::os::AtomicFile;
+pub use crate::quant::quantize;
