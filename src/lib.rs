@@ -5,6 +5,7 @@ mod error;
 mod gguf;
 mod os;
 mod quant;
+mod sample;
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -14,6 +15,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use gguf::{Array, FromValue, Gguf, LoadOptions, Metadata, Source, Tensor, Value, ValueType};
 pub use os::{Bytes, FileRange};
 pub use quant::TensorType;
+pub use sample::{Sampler, SamplerOptions};
 
 /// A token's index in the model's vocabulary.
 pub type Token = u32;
