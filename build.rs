@@ -1,3 +1,48 @@
-//! Build script.
+//! Sets `QUIPU_COMMIT` for the compiler.
 
-fn main() {}
+use std::env;
+use std::path::Path;
+use std::process::Command;
+
+fn main() {
+    println!("cargo::rustc-env=QUIPU_COMMIT={}", commit());
+}
+
+/// The commit being built. Cargo recompiles the crate whenever this script runs again, so
+/// following `HEAD` costs a rebuild after each commit. Incremental builds do without.
+fn commit() -> String {
+    if let Some(given) = watched_variable("QUIPU_COMMIT") {
+        return given;
+    }
+    if watched_variable("CARGO_INCREMENTAL").as_deref() == Some("1") {
+        return "dev".into();
+    }
+    checked_out_commit().unwrap_or_else(|| "unknown".into())
+}
+
+fn watched_variable(name: &str) -> Option<String> {
+    println!("cargo::rerun-if-env-changed={name}");
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn checked_out_commit() -> Option<String> {
+    // A copy inside an app's repository must not report the app's commit.
+    if !Path::new(".git").exists() {
+        return None;
+    }
+    let branch = git(&["symbolic-ref", "--quiet", "HEAD"]);
+    for name in ["HEAD", "logs/HEAD"].into_iter().chain(branch.as_deref()) {
+        let path = git(&["rev-parse", "--git-path", name])?;
+        // Watching a file that is not there would rebuild every time.
+        if Path::new(&path).exists() {
+            println!("cargo::rerun-if-changed={path}");
+        }
+    }
+    git(&["rev-parse", "--short=10", "HEAD"])
+}
+
+fn git(arguments: &[&str]) -> Option<String> {
+    let output = Command::new("git").args(arguments).output().ok()?;
+    let text = String::from_utf8(output.stdout).ok()?;
+    output.status.success().then(|| text.trim().to_owned())
+}
