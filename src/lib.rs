@@ -6,6 +6,7 @@ mod gguf;
 mod os;
 mod quant;
 mod sample;
+mod text;
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -16,6 +17,7 @@ pub use gguf::{Array, FromValue, Gguf, LoadOptions, Metadata, Source, Tensor, Va
 pub use os::{Bytes, FileRange};
 pub use quant::TensorType;
 pub use sample::{Sampler, SamplerOptions};
+pub use text::{ChatTemplate, Detokenizer, EncodeOptions, Message, Tokenizer};
 
 /// A token's index in the model's vocabulary.
 pub type Token = u32;
