@@ -7,6 +7,8 @@ mod os;
 mod quant;
 mod sample;
 mod text;
+#[cfg(feature = "cli")]
+mod workshop;
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]

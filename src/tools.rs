@@ -3,3 +3,4 @@
 pub use crate::gguf::{TensorInfo, Writer};
 pub use crate::os::AtomicFile;
 pub use crate::quant::quantize;
+pub use crate::workshop::convert;

@@ -47,7 +47,7 @@ impl Gguf {
             ensure!(
                 *name != tensors[pair[1]].name,
                 Malformed,
-                "tensor {} appears twice",
+                "tensor {} is in two parts; they may come from different models",
                 quoted(name)
             );
         }

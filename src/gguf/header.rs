@@ -58,7 +58,7 @@ impl Header {
         let alignment = metadata.alignment()?;
         let mut tensors = read_tensor_table(&mut cursor, tensor_count)?;
         place_tensors(&mut tensors, cursor.position(), alignment)?;
-        check_no_overlap(&tensors)?;
+        check_distinct(&tensors)?;
         check_file_size(&tensors, cursor.position(), alignment, file.len())?;
         Ok(Self {
             version,
@@ -170,11 +170,22 @@ fn place_tensors(tensors: &mut [TensorEntry], header_size: usize, alignment: usi
     Ok(())
 }
 
-fn check_no_overlap(tensors: &[TensorEntry]) -> Result<()> {
-    let mut by_offset = try_with_capacity(tensors.len(), "the tensor table")?;
-    by_offset.extend(tensors.iter().filter(|tensor| !tensor.range.is_empty()));
-    by_offset.sort_unstable_by_key(|tensor| tensor.range.start);
-    for pair in by_offset.windows(2) {
+fn check_distinct(tensors: &[TensorEntry]) -> Result<()> {
+    let mut sorted = try_with_capacity(tensors.len(), "the tensor table")?;
+    sorted.extend(tensors);
+    sorted.sort_unstable_by_key(|&tensor| &tensor.name);
+    for pair in sorted.windows(2) {
+        let name = &pair[0].name;
+        ensure!(
+            *name != pair[1].name,
+            Malformed,
+            "tensor {} appears twice",
+            quoted(name)
+        );
+    }
+    sorted.retain(|tensor| !tensor.range.is_empty());
+    sorted.sort_unstable_by_key(|tensor| tensor.range.start);
+    for pair in sorted.windows(2) {
         ensure!(
             pair[0].range.end <= pair[1].range.start,
             Malformed,

@@ -6,6 +6,11 @@ use crate::error::{Result, ensure, error};
 /// How many of a file's first bytes [`check_signature`] looks at.
 pub(super) const SIGNATURE_LEN: usize = 256;
 
+/// How the stand-in that a clone without Git LFS leaves begins, and what to say about it.
+pub(crate) const LFS_POINTER_START: &[u8] = b"version https://git-lfs";
+pub(crate) const LFS_POINTER_ADVICE: &str =
+    "a Git LFS pointer; run `git lfs pull` to fetch the real file";
+
 /// Checks the magic and version in `start`, the first bytes of a file of `size` bytes.
 pub(super) fn check_signature(start: &[u8], size: usize) -> Result<()> {
     let start = &start[..start.len().min(SIGNATURE_LEN)];
@@ -48,7 +53,7 @@ fn describe(start: &[u8]) -> String {
 }
 
 /// What a file that begins with `start` is, among those that get mistaken for a model.
-pub(crate) fn foreign_format(start: &[u8]) -> Option<&'static str> {
+fn foreign_format(start: &[u8]) -> Option<&'static str> {
     let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start);
     Some(match (start, text.trim_ascii_start()) {
         // The first eight bytes are a length, which may look like anything below.
@@ -65,9 +70,7 @@ pub(crate) fn foreign_format(start: &[u8]) -> Option<&'static str> {
         {
             "in the old GGML format that GGUF replaced; convert the model again"
         }
-        _ if text.starts_with(b"version https://git-lfs") => {
-            "a Git LFS pointer; run `git lfs pull` to fetch the real file"
-        }
+        _ if text.starts_with(LFS_POINTER_START) => LFS_POINTER_ADVICE,
         (_, [b'<', b'!' | b'?' | b'a'..=b'z' | b'A'..=b'Z', ..]) => {
             "an HTML or XML page, perhaps from a download that failed"
         }

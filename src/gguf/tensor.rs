@@ -50,7 +50,10 @@ pub(super) fn data_size(ty: TensorType, dims: &[usize]) -> Result<usize> {
     // An empty dimension must not hide an overflow among the others.
     let size = dims
         .iter()
-        .try_fold(1, |count, &dim| dim.max(1).checked_mul(count))
+        .skip(1)
+        .try_fold(row_len.max(ty.block_len()), |count, &dim| {
+            dim.max(1).checked_mul(count)
+        })
         .and_then(|count| ty.row_bytes(count))
         .filter(|&size| isize::try_from(size).is_ok())
         .ok_or_else(|| error!(Malformed, "its shape {dims:?} is impossibly large"))?;

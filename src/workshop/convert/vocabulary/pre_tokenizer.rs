@@ -1,0 +1,131 @@
+//! Recognises how `tokenizer.json` prepares text. GGUF holds only a name for that, and a wrong
+//! name changes tokens silently, so every step must match.
+
+use serde_json::Value;
+
+use super::SPACE_MARK;
+use crate::error::{Error, Result, error};
+use crate::workshop::convert::folder::Json;
+
+/// The pattern built into the `ByteLevel` step.
+const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
+const DIGIT: &str = r"\p{N}";
+const DIGITS: &str = r"\p{N}+";
+const LLAMA3: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const QWEN2: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const TEKKEN: &str = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const DEEPSEEK_CODER: &[&str] = &[
+    "[\r\n]",
+    r"\s?\p{L}+",
+    r"\s?\p{P}+",
+    "[\u{4e00}-\u{9fa5}\u{800}-\u{4e00}\u{ac00}-\u{d7ff}]+",
+    DIGIT,
+];
+
+/// GGUF's name, the patterns that split text in turn, and whether a piece that is itself a token
+/// skips the merges.
+const KNOWN: &[(&str, &[&str], bool)] = &[
+    ("gpt-2", &[GPT2], false),
+    ("smollm", &[DIGIT, GPT2], false),
+    ("llama-bpe", &[LLAMA3], true),
+    ("smaug-bpe", &[LLAMA3], false),
+    ("qwen2", &[QWEN2], false),
+    ("tekken", &[TEKKEN], true),
+    ("deepseek-coder", DEEPSEEK_CODER, false),
+];
+
+/// The steps of a normalizer, pre-tokenizer or post-processor, with sequences flattened.
+pub(super) fn steps(component: &Value) -> Vec<&Value> {
+    if component.is_null() {
+        return Vec::new();
+    }
+    let lists = ["normalizers", "pretokenizers", "processors"];
+    match lists.iter().find_map(|list| component[list].as_array()) {
+        // The JSON parser has limited the depth.
+        Some(list) => list.iter().flat_map(steps).collect(),
+        None => vec![component],
+    }
+}
+
+pub(super) fn is_byte_level(tokenizer: &Json) -> bool {
+    let steps = steps(tokenizer.get("pre_tokenizer"));
+    steps.iter().any(|step| step["type"] == "ByteLevel")
+}
+
+/// GGUF's name for a byte-level tokenizer's way of splitting text.
+pub(super) fn name(tokenizer: &Json) -> Result<&'static str> {
+    let whole_pieces = tokenizer.optional("model.ignore_merges")?.unwrap_or(false);
+    let patterns = split_patterns(&steps(tokenizer.get("pre_tokenizer")));
+    let found = patterns.and_then(|patterns| {
+        KNOWN
+            .iter()
+            .find(|known| known.1 == patterns && known.2 == whole_pieces)
+    });
+    let (name, ..) = found.ok_or_else(|| {
+        let what = format!("pre-tokenizer (with ignore_merges {whole_pieces})");
+        unknown(&what, tokenizer.get("pre_tokenizer"))
+    })?;
+    // Every Qwen 2 tokenizer composes its text first, so the name covers that.
+    let covered = |step: &Value| *name == "qwen2" && step["type"] == "NFC";
+    match steps(tokenizer.get("normalizer"))
+        .into_iter()
+        .find(|step| !covered(step))
+    {
+        Some(step) => Err(unknown("normalizer", step)),
+        None => Ok(name),
+    }
+}
+
+fn split_patterns<'a>(steps: &[&'a Value]) -> Option<Vec<&'a str>> {
+    let (last, earlier) = steps.split_last()?;
+    if last["type"] != "ByteLevel" || last["add_prefix_space"] != false {
+        return None;
+    }
+    let pattern = |step: &&'a Value| match step["type"].as_str()? {
+        "Digits" if step["individual_digits"] == true => Some(DIGIT),
+        "Digits" => Some(DIGITS),
+        "Split" if step["behavior"] == "Isolated" => step["pattern"]["Regex"].as_str(),
+        _ => None,
+    };
+    let mut patterns: Vec<_> = earlier.iter().map(pattern).collect::<Option<_>>()?;
+    if last["use_regex"] != false {
+        patterns.push(GPT2);
+    }
+    Some(patterns)
+}
+
+/// Whether a SentencePiece-style tokenizer puts a space before the text. It may do nothing more,
+/// apart from marking spaces.
+pub(super) fn adds_space(tokenizer: &Json) -> Result<bool> {
+    let mut adds_space = false;
+    for (what, component) in [
+        ("normalizer", "normalizer"),
+        ("pre-tokenizer", "pre_tokenizer"),
+    ] {
+        for step in steps(tokenizer.get(component)) {
+            adds_space |= match step["type"].as_str() {
+                Some("Prepend") if step["prepend"] == SPACE_MARK => true,
+                Some("Replace")
+                    if step["pattern"]["String"] == " " && step["content"] == SPACE_MARK =>
+                {
+                    false
+                }
+                Some("Metaspace")
+                    if step["replacement"] == SPACE_MARK && step["split"] == false =>
+                {
+                    step["prepend_scheme"] != "never"
+                }
+                _ => return Err(unknown(what, step)),
+            };
+        }
+    }
+    Ok(adds_space)
+}
+
+fn unknown(what: &str, component: &Value) -> Error {
+    let shown = component.to_string();
+    error!(
+        Unsupported,
+        "tokenizer.json: GGUF has no known name for this {what}: {shown:.600}"
+    )
+}

@@ -1,0 +1,5 @@
+//! Tools that make model files.
+
+mod convert;
+
+pub use convert::convert;

@@ -1,0 +1,81 @@
+//! Agreement in both directions with Python's `gguf`, an independent reader and writer.
+
+use std::process::Command;
+use std::{env, fs};
+
+use quipu::tools::Writer;
+use quipu::{Array, Metadata, Source, Tensor, TensorType};
+
+use crate::open;
+
+/// The contents that `cross_check.py` expects and writes.
+fn sample() -> (Metadata, Vec<Tensor>) {
+    let mut metadata = Metadata::new();
+    metadata.set("general.architecture", "sample");
+    metadata.set("general.alignment", 64_u32);
+    metadata.set("u8", 200_u8);
+    metadata.set("i8", -100_i8);
+    metadata.set("u16", 60_000_u16);
+    metadata.set("i16", -30_000_i16);
+    metadata.set("u32", 4_000_000_000_u32);
+    metadata.set("i32", -2_000_000_000_i32);
+    metadata.set("u64", 1_u64 << 63);
+    metadata.set("i64", -(1_i64 << 62));
+    metadata.set("f32", 0.25_f32);
+    metadata.set("f64", 0.1_f64);
+    metadata.set("bool", true);
+    metadata.set("string", "笔记 é");
+    metadata.set("strings", Array::from_strings(["a", "bc", "📝"]));
+    metadata.set("numbers", Array::from_numbers(&[1_i32, -2, 3]));
+    let tensor = |name: &str| {
+        let ty: TensorType = name.parse().unwrap();
+        let size = ty.row_bytes(6 * 256).unwrap();
+        Tensor {
+            name: name.into(),
+            ty,
+            dims: vec![256, 3, 2],
+            data: (0..251).cycle().take(size).collect::<Vec<u8>>().into(),
+        }
+    };
+    let types = "F32 F16 BF16 Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q4_K Q5_K Q6_K";
+    (metadata, types.split(' ').map(tensor).collect())
+}
+
+#[test]
+fn python_reads_our_files_and_we_read_its() {
+    let python = env::var_os("QUIPU_TEST_PYTHON").unwrap_or_else(|| "python3".into());
+    let probe = Command::new(&python).args(["-c", "import gguf"]).output();
+    if !probe.is_ok_and(|output| output.status.success()) {
+        let advice = "set QUIPU_TEST_PYTHON to an interpreter that has the gguf package";
+        assert!(env::var_os("CI").is_none(), "{advice}");
+        eprintln!("skipped: {advice}");
+        return;
+    }
+
+    let dir = tempfile::tempdir().unwrap();
+    let (metadata, tensors) = sample();
+    let ours = Writer::write_file(Vec::new(), &metadata, &tensors).unwrap();
+    fs::write(dir.path().join("ours.gguf"), &ours).unwrap();
+    let output = Command::new(&python)
+        .arg(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/files/cross_check.py"
+        ))
+        .args([&dir.path().join("ours.gguf"), dir.path()])
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+
+    assert!(fs::read(dir.path().join("whole.gguf")).unwrap() == ours);
+    for name in ["whole.gguf", "split-00001-of-00003.gguf"] {
+        let theirs = open(Source::Path(dir.path().join(name))).unwrap();
+        assert_eq!(theirs.tensors(), tensors);
+        for (key, value) in metadata.iter().skip(2) {
+            assert_eq!(theirs.metadata().get(key), Some(value), "{key}");
+        }
+    }
+}
