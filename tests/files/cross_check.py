@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import gguf
 import numpy as np
+
+import gguf
 from gguf import GGMLQuantizationType as TensorType
 from gguf import GGUFValueType as ValueType
 

@@ -1,4 +1,5 @@
 //! Reading, writing and converting model files.
+#![cfg(feature = "cli")]
 
 #[path = "../common/mod.rs"]
 mod common;
