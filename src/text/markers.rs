@@ -7,7 +7,7 @@ use super::vocabulary::{Kind, Vocabulary};
 use crate::Token;
 use crate::error::{Result, ensure, error};
 
-/// Bounds the automaton, which allocates as it pleases. Published files need a tenth of this.
+/// Bounds the automaton, which allocates as it pleases.
 const MAX_MARKER_BYTES: usize = 1 << 20;
 
 /// A stretch of text, or the token that a marker in it stands for.

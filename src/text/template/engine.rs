@@ -4,7 +4,7 @@ use std::io;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::ValueKind;
-use minijinja::{AutoEscape, Environment, Value};
+use minijinja::{AutoEscape, Environment, State, Value};
 use serde_json::Map;
 
 use super::{clock, json, source, values};
@@ -17,7 +17,7 @@ pub(super) const MAX_OUTPUT_BYTES: usize = 16 << 20;
 const BASE_FUEL: u64 = 1_000_000;
 const MAX_FUEL: u64 = 16_000_000;
 
-/// A loop costs one level and a macro call about five.
+/// A loop costs one level and a macro call six.
 const MAX_RECURSION: usize = 100;
 
 /// minijinja recurses over syntax and over values. This holds the deepest that the limits here and
@@ -83,8 +83,12 @@ fn environment() -> Result<Environment<'static>, minijinja::Error> {
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     environment.set_debug(false);
     environment.set_recursion_limit(MAX_RECURSION);
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.set_unknown_method_callback(call_python_method);
+    // These work without paying fuel, and none behaves as anything in Jinja does.
     environment.remove_global("debug");
+    for filter in ["chain", "pprint", "zip"] {
+        environment.remove_filter(filter);
+    }
 
     environment.add_global("tools", Value::from(()));
     environment.add_global("documents", Value::from(()));
@@ -105,6 +109,26 @@ fn environment() -> Result<Environment<'static>, minijinja::Error> {
         matches!(value.kind(), Iterable | Map | Seq | String | Undefined)
     });
     Ok(environment)
+}
+
+fn call_python_method(
+    state: &mut State,
+    value: &Value,
+    method: &str,
+    arguments: &[Value],
+) -> Result<Value, minijinja::Error> {
+    // pycompat's `format` allocates before it pays, and `{:99999999999}` asks for 100 GB.
+    if let (Some(format), "format") = (value.as_str(), method) {
+        let lengths = arguments.iter().filter_map(Value::as_str).map(str::len);
+        let longest = lengths.max().unwrap_or(0) as u64;
+        for field in format.split('{').skip(1) {
+            let spec = field.split('}').next().unwrap_or_default();
+            let numbers = spec.split(|letter: char| !letter.is_ascii_digit());
+            let width = numbers.filter_map(|number| number.parse().ok()).max();
+            state.consume_fuel(longest.max(width.unwrap_or(0)) / 16)?;
+        }
+    }
+    minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments)
 }
 
 fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {

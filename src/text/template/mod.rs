@@ -40,7 +40,7 @@ impl Message {
 
 /// A compiled chat template, which renders as it does in Hugging Face's transformers.
 ///
-/// The template is untrusted: its steps, depth and output are limited.
+/// Its steps, depth and output are limited, as `docs/tokenizers.md` sets out.
 #[derive(Debug)]
 pub struct ChatTemplate {
     engine: Engine,

@@ -1,11 +1,11 @@
 //! Bounds a template's source, and rewrites the few tags that minijinja cannot take as they are.
 
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, error};
 
 /// The name under which [`super::values::snapshot`] is registered.
 pub(super) const SNAPSHOT_FILTER: &str = "__snapshot";
 
-/// The longest published templates are a tenth of each of these limits.
+/// The longest published templates stay under a tenth of this.
 const MAX_SOURCE_BYTES: usize = 256 << 10;
 /// Brackets and filters. Each can nest a value one level deeper.
 const MAX_NESTING_SIGNS: usize = 8192;
@@ -174,8 +174,15 @@ impl<'a> Tag<'a> {
             ("set", None) if target.contains('.') => {
                 out.extend([target, "|", SNAPSHOT_FILTER, " ", tail]);
             }
+            // There is no other template to name, so these could only serve to recurse.
+            (keyword @ ("block" | "extends" | "from" | "import" | "include"), _) => {
+                return Err(error!(
+                    Unsupported,
+                    "a chat template cannot use the {keyword:?} tag"
+                ));
+            }
             (keyword, _) => {
-                // Each level could nest a value further, and costs a fifth of a macro's.
+                // Each level could nest a value further, and costs a sixth of a macro's.
                 ensure!(
                     !(keyword == "for" && self.has_recursive),
                     Unsupported,
