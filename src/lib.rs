@@ -2,10 +2,18 @@
 
 mod error;
 
+mod arch;
+mod backend;
+mod cache;
+mod cpu;
+mod engine;
 mod gguf;
+mod model;
 mod os;
+mod plan;
 mod quant;
 mod sample;
+mod simd;
 mod text;
 #[cfg(feature = "cli")]
 mod workshop;
@@ -14,11 +22,16 @@ mod workshop;
 #[doc(hidden)]
 pub mod tools;
 
+pub use engine::{Context, ContextOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use gguf::{Array, FromValue, Gguf, LoadOptions, Metadata, Source, Tensor, Value, ValueType};
+pub use model::Model;
+pub use os::default_threads;
 pub use os::{Bytes, FileRange};
-pub use quant::TensorType;
+pub use plan::RopeScaling;
+pub use quant::{TensorType, dequantize};
 pub use sample::{Sampler, SamplerOptions};
+pub use simd::{Isa, cpu_features};
 pub use text::{ChatTemplate, Detokenizer, EncodeOptions, Message, Tokenizer};
 
 /// A token's index in the model's vocabulary.

@@ -1,0 +1,217 @@
+//! The tile driver: several tokens against quantized rows.
+//!
+//! A step of the panel is 8 KB, so it stays in the first-level cache while every token passes over
+//! it. Rows lie in the lanes, so any number of tokens is as efficient as a round one.
+
+use super::panel::{Panel, panel_bias};
+use super::{PanelSums, Rows, Steps};
+use crate::cpu::activations::QuantizedStep;
+use crate::quant::{Format, Shape};
+use crate::simd::{PANEL_ROWS, STEP, Simd, Tile, TileJob};
+
+pub fn multiply<S: Simd, F: Format>(
+    s: S,
+    rows: Rows,
+    x: Steps<QuantizedStep>,
+    panel: &mut Panel,
+    sums: &mut [PanelSums],
+) {
+    let step_bytes = 8 / F::PARTS * F::BYTES;
+    let mut ahead = rows.ahead(PANEL_ROWS);
+    sums.as_flattened_mut().fill(0.0);
+    for (step, start) in (0..rows.row_bytes).step_by(step_bytes).enumerate() {
+        let len = step_bytes.min(rows.row_bytes - start);
+        let parts = len / F::BYTES * F::PARTS;
+        panel.unpack::<S::Base, F>(s.base(), rows, start, len, &mut ahead);
+        panel.turn::<S, F::Shape>(s, parts, F::BIAS);
+        let bias = panel_bias::<S::Wide, F::Shape>(F::BIAS);
+        add_step::<S, F::Shape>(s, Step { panel, parts, bias }, x.get(step), sums);
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Step<'a> {
+    panel: &'a Panel,
+    parts: usize,
+    bias: u8,
+}
+
+fn add_step<S: Simd, H: Shape>(
+    s: S,
+    step: Step,
+    mut x: &[QuantizedStep],
+    mut sums: &mut [PanelSums],
+) {
+    if const { S::Wide::TOKENS >= 6 } {
+        add_tiles::<S, H, 6>(s, step, &mut x, &mut sums);
+    }
+    if const { S::Wide::TOKENS >= 4 } {
+        add_tiles::<S, H, 4>(s, step, &mut x, &mut sums);
+        add_tiles::<S, H, 2>(s, step, &mut x, &mut sums);
+    }
+    add_tiles::<S, H, 1>(s, step, &mut x, &mut sums);
+}
+
+/// Takes as many tiles of `T` tokens as there are from the front of `x` and `sums`.
+fn add_tiles<S: Simd, H: Shape, const T: usize>(
+    s: S,
+    step: Step,
+    x: &mut &[QuantizedStep],
+    sums: &mut &mut [PanelSums],
+) {
+    let (x_tiles, sum_tiles);
+    (x_tiles, *x) = x.as_chunks::<T>();
+    (sum_tiles, *sums) = std::mem::take(sums).as_chunks_mut::<T>();
+    if x_tiles.is_empty() {
+        return;
+    }
+    s.vectorize(
+        #[inline(always)]
+        move || {
+            for (x, sums) in x_tiles.iter().zip(sum_tiles) {
+                add_tile::<S::Wide, H, T>(s.wide(), step, x, sums);
+            }
+        },
+    );
+}
+
+#[inline(always)]
+fn add_tile<W: Tile, H: Shape, const T: usize>(
+    w: W,
+    step: Step,
+    x: &[QuantizedStep; T],
+    sums: &mut [PanelSums; T],
+) {
+    for pair in 0..PANEL_ROWS / (2 * W::LANES) {
+        let tile = Operands {
+            w,
+            step,
+            x,
+            row: pair * 2 * W::LANES,
+        };
+        if H::NESTED {
+            tile.add_nested::<H>(sums)
+        } else {
+            tile.add_flat::<H>(sums)
+        }
+    }
+}
+
+/// Two vectors of rows, from `row`, and `T` tokens.
+struct Operands<'a, W, const T: usize> {
+    w: W,
+    step: Step<'a>,
+    x: &'a [QuantizedStep; T],
+    row: usize,
+}
+
+impl<W: Tile, const T: usize> Operands<'_, W, T> {
+    #[inline(always)]
+    fn job<H: Shape>(&self, sub: usize) -> TileJob<'_, T> {
+        let mut x = [&self.x[0].codes; T];
+        for token in 0..T {
+            x[token] = &self.x[token].codes;
+        }
+        let planes = &self.step.panel.planes;
+        TileJob {
+            planes,
+            row: self.row,
+            x,
+            start: sub * H::SUB,
+            len: H::SUB,
+            max_code: H::MAX_CODE,
+        }
+    }
+
+    #[inline(always)]
+    fn load(&self, per_row: &[f32; PANEL_ROWS]) -> [W::Floats; 2] {
+        [
+            self.w.load(&per_row[self.row..]),
+            self.w.load(&per_row[self.row + W::LANES..]),
+        ]
+    }
+
+    #[inline(always)]
+    fn store(&self, values: [W::Floats; 2], per_row: &mut [f32; PANEL_ROWS]) {
+        self.w.store(values[0], &mut per_row[self.row..]);
+        self.w.store(values[1], &mut per_row[self.row + W::LANES..]);
+    }
+
+    #[inline(always)]
+    fn add_nested<H: Shape>(&self, sums: &mut [PanelSums; T]) {
+        let (w, panel) = (self.w, self.step.panel);
+        let mut dots = [[w.splat_int(0); 2]; T];
+        for sub in 0..STEP / H::SUB {
+            let scales = &panel.scales[sub][4 * self.row..];
+            let scales = [w.load_bytes(scales), w.load_bytes(&scales[4 * W::LANES..])];
+            w.add_products(&mut dots, self.job::<H>(sub), Some(scales));
+        }
+
+        // These are whole numbers under 2^24, so floats sum them exactly.
+        let mut offsets = [[w.splat(0.0); 2]; T];
+        let biased = !H::HAS_MINS && !W::SIGNED;
+        if H::HAS_MINS || biased {
+            for sub in 0..STEP / H::SUB {
+                let weights = self.load(&panel.offsets[sub]);
+                for token in 0..T {
+                    let x_sum = w.splat(self.x[token].sums(H::SUB)[sub]);
+                    for vector in 0..2 {
+                        offsets[token][vector] =
+                            w.mul_add(weights[vector], x_sum, offsets[token][vector]);
+                    }
+                }
+            }
+        }
+
+        let (factors, min_factors) = (
+            self.load(&panel.factors[0]),
+            self.load(&panel.min_factors[0]),
+        );
+        for token in 0..T {
+            let scale = w.splat(self.x[token].scales[0]);
+            let mut sum = self.load(&sums[token]);
+            for vector in 0..2 {
+                let (mut dot, offset) = (dots[token][vector], offsets[token][vector]);
+                if biased {
+                    dot = w.sub_ints(dot, w.round(w.mul(offset, w.splat(self.step.bias.into()))));
+                }
+                sum[vector] =
+                    w.mul_add(w.to_floats(dot), w.mul(factors[vector], scale), sum[vector]);
+                if H::HAS_MINS {
+                    sum[vector] = w.mul_add(offset, w.mul(min_factors[vector], scale), sum[vector]);
+                }
+            }
+            self.store(sum, &mut sums[token]);
+        }
+    }
+
+    #[inline(always)]
+    fn add_flat<H: Shape>(&self, sums: &mut [PanelSums; T]) {
+        let (w, panel) = (self.w, self.step.panel);
+        for span in 0..self.step.parts.min(8) * 32 / H::SPAN {
+            let mut dots = [[w.splat_int(0); 2]; T];
+            w.add_products(&mut dots, self.job::<H>(span), None);
+            let factors = self.load(&panel.factors[span]);
+            for token in 0..T {
+                let x = &self.x[token];
+                let (scale, x_sum) = (
+                    w.splat(x.scales[span * H::SPAN / 32]),
+                    w.splat(x.sums(H::SPAN)[span]),
+                );
+                let mut sum = self.load(&sums[token]);
+                for vector in 0..2 {
+                    let mut dot = w.to_floats(dots[token][vector]);
+                    if !H::HAS_MINS && !W::SIGNED {
+                        dot = w.mul_add(x_sum, w.splat(-f32::from(self.step.bias)), dot);
+                    }
+                    sum[vector] = w.mul_add(dot, w.mul(factors[vector], scale), sum[vector]);
+                    if H::HAS_MINS {
+                        let min_factor = self.load(&panel.min_factors[span])[vector];
+                        sum[vector] = w.mul_add(min_factor, w.mul(x_sum, scale), sum[vector]);
+                    }
+                }
+                self.store(sum, &mut sums[token]);
+            }
+        }
+    }
+}

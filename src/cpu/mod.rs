@@ -1,0 +1,17 @@
+//! Runs a plan on the processor. `docs/kernels.md` explains the arithmetic.
+
+// Kernels index several small arrays by one counter, which the compiler unrolls into registers.
+#![allow(clippy::needless_range_loop)]
+
+mod activations;
+mod attention;
+mod disjoint;
+mod executor;
+mod kv;
+mod linear;
+mod matmul;
+mod rope;
+mod weighted_sum;
+mod workers;
+
+pub(crate) use executor::Cpu;

@@ -1,0 +1,229 @@
+//! One sequence of tokens, with its cache and its threads.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::ContextOptions;
+use crate::Token;
+use crate::backend::{Backend, Limits, Pass};
+use crate::cache::Cache;
+use crate::cpu::Cpu;
+use crate::error::{Result, ensure};
+use crate::model::Model;
+use crate::os::{Cores, Reserved};
+use crate::simd::Isa;
+
+/// Feeds tokens to a model and gives the logits that follow them.
+///
+/// The logits depend only on the model, the RoPE settings and the tokens: never on the threads, the
+/// instruction set or how the tokens were divided between calls.
+pub struct Context {
+    model: Model,
+    backend: Box<dyn Backend>,
+    cache: Cache,
+    limits: Limits,
+    threads: usize,
+    batch_threads: usize,
+    isa: Isa,
+    logits: Reserved<f32>,
+    /// The rows of `logits` that the last decode filled.
+    outputs: usize,
+}
+
+impl Context {
+    /// Starts the threads and sets addresses aside for the cache, which takes memory as it fills.
+    pub fn new(model: &Model, options: &ContextOptions) -> Result<Self> {
+        let plan = model.plan()?;
+        ensure!(
+            options.batch_len > 0,
+            InvalidArgument,
+            "the batch length must be at least 1"
+        );
+        let (threads, batch_threads) = match (options.threads, options.batch_threads) {
+            (0, batch_threads) => {
+                let cores = Cores::detect();
+                (
+                    cores.fast,
+                    if batch_threads == 0 {
+                        cores.all
+                    } else {
+                        batch_threads
+                    },
+                )
+            }
+            (threads, 0) => (threads, threads),
+            both => both,
+        };
+        let context_len = options.context_len_for(plan)?;
+        let limits = Limits {
+            context_len,
+            batch_len: options.batch_len.min(context_len),
+            threads: threads.max(batch_threads),
+        };
+        let isa = options.isa.map_or_else(Isa::select, Ok)?;
+        let rotation = options.rope_for(plan).rotation()?;
+        let backend = Cpu::new(Arc::clone(plan), rotation, limits, isa.target()?)?;
+        log::info!(
+            "context of {context_len} tokens on {isa}, with {threads} threads and {batch_threads} for prompts"
+        );
+        Ok(Self {
+            model: model.clone(),
+            backend: Box::new(backend),
+            cache: Cache::new(&plan.kv_layers, context_len)?,
+            limits,
+            threads,
+            batch_threads,
+            isa,
+            logits: Reserved::new(&[plan.vocab_size()], "the logits")?,
+            outputs: 0,
+        })
+    }
+
+    /// Appends `tokens`, and keeps the logits after the last. It allocates nothing.
+    ///
+    /// After an error the context holds the same tokens as before.
+    pub fn decode(&mut self, tokens: &[Token]) -> Result<()> {
+        self.decode_with_outputs(tokens, 1)
+    }
+
+    /// Appends `tokens`, and keeps the logits after each of the last `outputs`, which may be none.
+    ///
+    /// It allocates only when `outputs` is the largest yet.
+    pub fn decode_with_outputs(&mut self, tokens: &[Token], outputs: usize) -> Result<()> {
+        self.check(tokens, outputs)?;
+        let vocab_size = self.model.vocab_size();
+        if outputs * vocab_size > self.logits.len() {
+            self.logits = Reserved::new(&[outputs, vocab_size], "the logits")?;
+        }
+        self.outputs = 0;
+        let end = self.len() + tokens.len();
+        let first_output = end - outputs;
+        self.cache.claim(end);
+        let mut slot = self.len();
+        for tokens in tokens.chunks(self.limits.batch_len) {
+            let threads = if tokens.len() == 1 {
+                self.threads
+            } else {
+                self.batch_threads
+            };
+            let pass = Pass {
+                tokens,
+                first_slot: slot,
+                first_position: slot,
+                cache: &self.cache,
+                threads,
+            };
+            let logit_at = |slot: usize| slot.saturating_sub(first_output) * vocab_size;
+            self.backend.run(
+                &pass,
+                &mut self.logits[logit_at(slot)..logit_at(slot + tokens.len())],
+            )?;
+            slot += tokens.len();
+        }
+        self.cache.publish(end);
+        self.outputs = outputs;
+        Ok(())
+    }
+
+    fn check(&self, tokens: &[Token], outputs: usize) -> Result<()> {
+        let (count, vocab_size) = (tokens.len(), self.model.vocab_size());
+        ensure!(count > 0, InvalidArgument, "there are no tokens to decode");
+        ensure!(
+            outputs <= count,
+            InvalidArgument,
+            "cannot give logits for {outputs} of {count} tokens"
+        );
+        ensure!(
+            count <= self.capacity() - self.len(),
+            ContextFull,
+            "{count} tokens do not fit in a context of {} that already holds {}",
+            self.capacity(),
+            self.len()
+        );
+        for (index, &token) in tokens.iter().enumerate() {
+            ensure!(
+                (token as usize) < vocab_size,
+                InvalidArgument,
+                "token {token} at index {index} is outside the vocabulary of {vocab_size}"
+            );
+        }
+        Ok(())
+    }
+
+    /// The last decode's logits: a row of [`Model::vocab_size`] for each of its outputs.
+    pub fn logits(&self) -> &[f32] {
+        &self.logits[..self.outputs * self.model.vocab_size()]
+    }
+
+    /// The logits after the context's last token.
+    pub fn last_logits(&self) -> Result<&[f32]> {
+        ensure!(
+            self.outputs > 0,
+            InvalidArgument,
+            "there are no logits: decode a token with an output first"
+        );
+        Ok(&self.logits()[(self.outputs - 1) * self.model.vocab_size()..])
+    }
+
+    /// Keeps at most the first `len` tokens. If any are dropped, so are the logits.
+    pub fn truncate(&mut self, len: usize) {
+        if len < self.len() {
+            self.cache.publish(len);
+            self.outputs = 0;
+        }
+    }
+
+    /// Forgets every token.
+    pub fn clear(&mut self) {
+        self.truncate(0);
+    }
+
+    /// The tokens that the context holds.
+    pub fn len(&self) -> usize {
+        self.cache.len()
+    }
+
+    /// Whether the context holds no tokens.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The most tokens that the context can hold.
+    pub fn capacity(&self) -> usize {
+        self.limits.context_len
+    }
+
+    /// The most tokens in one forward pass.
+    pub fn batch_len(&self) -> usize {
+        self.limits.batch_len
+    }
+
+    /// The model, which the context keeps alive.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// The threads that run a pass of one token.
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// The threads that run a pass of several tokens.
+    pub fn batch_threads(&self) -> usize {
+        self.batch_threads
+    }
+
+    /// The instruction set in use.
+    pub fn isa(&self) -> Isa {
+        self.isa
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context")
+            .field("len", &self.len())
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,88 @@
+//! The settings of a context, and their defaults.
+
+use crate::error::{Result, ensure};
+use crate::plan::{Plan, Rope, RopeScaling};
+use crate::simd::Isa;
+
+const DEFAULT_CONTEXT_CAP: usize = 4096;
+const MAX_CONTEXT_LEN: usize = 1 << 24;
+
+/// How a [`Context`](super::Context) is set up. Start from [`Default`] and change what you need.
+///
+/// Only the RoPE settings change the logits.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ContextOptions {
+    /// The most tokens that the context holds. The default is the trained length, capped at 4,096.
+    pub context_len: Option<usize>,
+    /// The most tokens in one forward pass, 512 by default. Longer input is split without a trace.
+    pub batch_len: usize,
+    /// Threads for a pass of one token. 0 means the physical cores, without little ones.
+    pub threads: usize,
+    /// Threads for a pass of several tokens. 0 means `threads` if that is set, or else all physical cores.
+    pub batch_threads: usize,
+    /// Replaces the file's kind of RoPE scaling.
+    pub rope_scaling: Option<RopeScaling>,
+    /// Replaces the file's RoPE base frequency.
+    pub rope_base: Option<f32>,
+    /// Replaces the file's factor by which positions are stretched.
+    pub rope_factor: Option<f32>,
+    /// Replaces the file's context length before YaRN stretching.
+    pub yarn_original_len: Option<usize>,
+    /// The instruction set. The default is [`Isa::select`].
+    pub isa: Option<Isa>,
+}
+
+impl Default for ContextOptions {
+    fn default() -> Self {
+        Self {
+            context_len: None,
+            batch_len: 512,
+            threads: 0,
+            batch_threads: 0,
+            rope_scaling: None,
+            rope_base: None,
+            rope_factor: None,
+            yarn_original_len: None,
+            isa: None,
+        }
+    }
+}
+
+impl ContextOptions {
+    pub(super) fn context_len_for(&self, plan: &Plan) -> Result<usize> {
+        let len = self
+            .context_len
+            .unwrap_or(plan.trained_context_len.min(DEFAULT_CONTEXT_CAP));
+        ensure!(
+            (1..=MAX_CONTEXT_LEN).contains(&len),
+            InvalidArgument,
+            "the context length is {len}, outside 1 to {MAX_CONTEXT_LEN}"
+        );
+        if len > plan.trained_context_len && self.rope_factor.is_none() {
+            log::warn!(
+                "the context of {len} tokens exceeds the trained {}",
+                plan.trained_context_len
+            );
+        }
+        Ok(len)
+    }
+
+    pub(super) fn rope_for(&self, plan: &Plan) -> Rope {
+        let rope = plan.rope.clone();
+        // A factor from the caller must have an effect, even on a file that asks for no scaling.
+        let stretch_anyway = self.rope_factor.is_some() && rope.scaling == RopeScaling::None;
+        let scaling = if stretch_anyway {
+            RopeScaling::Linear
+        } else {
+            rope.scaling
+        };
+        Rope {
+            scaling: self.rope_scaling.unwrap_or(scaling),
+            base: self.rope_base.unwrap_or(rope.base),
+            factor: self.rope_factor.unwrap_or(rope.factor),
+            original_len: self.yarn_original_len.unwrap_or(rope.original_len),
+            ..rope
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! A loaded model: its file, its plan and its tokenizer.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::arch;
+use crate::error::{Result, ensure, error};
+use crate::gguf::{Gguf, LoadOptions, Metadata, Source};
+use crate::plan::Plan;
+use crate::text::Tokenizer;
+
+/// Read-only weights and a vocabulary, which any number of contexts and threads can share.
+///
+/// A clone is another handle to the same model.
+#[derive(Clone)]
+pub struct Model(Arc<Loaded>);
+
+struct Loaded {
+    gguf: Gguf,
+    architecture: String,
+    plan: Option<Arc<Plan>>,
+    tokenizer: Option<Tokenizer>,
+}
+
+impl Model {
+    /// Opens a model and checks every tensor against its family.
+    pub fn load(source: Source, options: LoadOptions) -> Result<Self> {
+        let gguf = Gguf::open(source, options)?;
+        let architecture: &str = gguf.metadata().require("general.architecture")?;
+        ensure!(
+            !gguf.tensors().is_empty(),
+            Malformed,
+            "the file has no tensors: it holds a vocabulary at most"
+        );
+        let plan = arch::plan(&gguf, architecture)?;
+
+        // Benchmarks use files that have weights but no vocabulary.
+        let kind: Option<&str> = gguf.metadata().optional("tokenizer.ggml.model")?;
+        let has_vocabulary = !matches!(kind, None | Some("none" | "no_vocab"));
+        let tokenizer = has_vocabulary
+            .then(|| Tokenizer::new(gguf.metadata()))
+            .transpose()?;
+        if let Some(tokenizer) = &tokenizer {
+            ensure!(
+                tokenizer.len() == plan.vocab_size(),
+                Malformed,
+                "the vocabulary has {} tokens, but the weights have {}",
+                tokenizer.len(),
+                plan.vocab_size()
+            );
+        }
+        let architecture = architecture.to_owned();
+        Ok(Self(Arc::new(Loaded {
+            gguf,
+            architecture,
+            plan: Some(Arc::new(plan)),
+            tokenizer,
+        })))
+    }
+
+    /// Opens only the metadata and the tokenizer, whatever the family. No context can use the result.
+    pub fn load_vocabulary(source: Source) -> Result<Self> {
+        let gguf = Gguf::inspect(source)?;
+        let architecture = gguf
+            .metadata()
+            .optional("general.architecture")?
+            .unwrap_or("")
+            .to_owned();
+        let tokenizer = Some(Tokenizer::new(gguf.metadata())?);
+        Ok(Self(Arc::new(Loaded {
+            gguf,
+            architecture,
+            plan: None,
+            tokenizer,
+        })))
+    }
+
+    /// The file's keys and values.
+    pub fn metadata(&self) -> &Metadata {
+        self.0.gguf.metadata()
+    }
+
+    /// The model's tokenizer, unless the file has no vocabulary.
+    pub fn tokenizer(&self) -> Result<&Tokenizer> {
+        self.0
+            .tokenizer
+            .as_ref()
+            .ok_or_else(|| error!(Unsupported, "the model's file has no vocabulary"))
+    }
+
+    /// The model's family, such as `llama`.
+    pub fn architecture(&self) -> &str {
+        &self.0.architecture
+    }
+
+    /// The number of tokens, which is also the length of a row of logits.
+    pub fn vocab_size(&self) -> usize {
+        match &self.0.plan {
+            Some(plan) => plan.vocab_size(),
+            None => self.0.tokenizer.as_ref().map_or(0, Tokenizer::len),
+        }
+    }
+
+    /// The context length that the model was trained for, or 0 if a vocabulary does not say.
+    pub fn trained_context_len(&self) -> usize {
+        self.size("context_length")
+    }
+
+    /// The floats that stand for a token inside the model, or 0 if a vocabulary does not say.
+    pub fn embedding_len(&self) -> usize {
+        self.size("embedding_length")
+    }
+
+    /// The number of layers, or 0 if a vocabulary does not say.
+    pub fn layer_count(&self) -> usize {
+        self.size("block_count")
+    }
+
+    fn size(&self, key: &str) -> usize {
+        self.metadata()
+            .require(&format!("{}.{key}", self.architecture()))
+            .unwrap_or(0)
+    }
+
+    /// The number of weights.
+    pub fn parameter_count(&self) -> u64 {
+        let tensors = self.0.gguf.tensors().iter();
+        tensors
+            .map(|tensor| {
+                (tensor.data.len() / tensor.ty.block_bytes() * tensor.ty.block_len()) as u64
+            })
+            .sum()
+    }
+
+    /// The size of the weights as they are stored.
+    pub fn weight_bytes(&self) -> u64 {
+        self.0
+            .gguf
+            .tensors()
+            .iter()
+            .map(|tensor| tensor.data.len() as u64)
+            .sum()
+    }
+
+    pub(crate) fn plan(&self) -> Result<&Arc<Plan>> {
+        self.0
+            .plan
+            .as_ref()
+            .ok_or_else(|| error!(InvalidArgument, "only the model's vocabulary was loaded"))
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model")
+            .field("architecture", &self.architecture())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,292 @@
+//! 256-bit vectors on x86-64, for AVX2 and everything above it.
+
+use std::arch::x86_64::*;
+use std::mem::transmute;
+
+use super::avx512::Zmm;
+use super::intrinsics::{load_ops, register_ops, store_ops};
+use super::x86_tile::ByteProducts;
+use super::{Lanes, Simd, Tile};
+
+pub const AVX2: u8 = 0;
+pub const AVX_VNNI: u8 = 1;
+pub const AVX512: u8 = 2;
+pub const AVX512_VNNI: u8 = 3;
+
+/// Proof that the processor has AVX2, FMA, F16C and what `LEVEL` adds to them.
+#[derive(Clone, Copy, Debug)]
+pub struct X86<const LEVEL: u8>(());
+
+/// What differs between the levels.
+pub trait Level: Copy {
+    type Wide: Tile;
+    fn widest(self) -> Self::Wide;
+    fn run<R>(self, kernel: impl FnOnce() -> R) -> R;
+    fn present() -> bool;
+}
+
+macro_rules! level {
+    ($level:ident, $wide:ty, $widen:expr, $($feature:tt)*) => {
+        impl Level for X86<$level> {
+            type Wide = $wide;
+
+            #[inline(always)]
+            fn widest(self) -> $wide {
+                $widen(self)
+            }
+
+            #[inline(always)]
+            fn run<R>(self, kernel: impl FnOnce() -> R) -> R {
+                $(#[target_feature(enable = $feature)])*
+                #[inline(never)]
+                fn with_features<R>(kernel: impl FnOnce() -> R) -> R {
+                    kernel()
+                }
+                // SAFETY: the token exists only where `present` found these same features.
+                unsafe { with_features(kernel) }
+            }
+
+            fn present() -> bool {
+                $(is_x86_feature_detected!($feature))&&*
+            }
+        }
+    };
+}
+
+level!(AVX2, Self, std::convert::identity, "avx2" "fma" "f16c");
+level!(AVX_VNNI, Self, std::convert::identity, "avx2" "fma" "f16c" "avxvnni");
+level!(AVX512, Zmm<false>, Zmm::from, "avx2" "fma" "f16c" "avx512f" "avx512bw" "avx512dq" "avx512vl");
+level!(AVX512_VNNI, Zmm<true>, Zmm::from,
+    "avx2" "fma" "f16c" "avx512f" "avx512bw" "avx512dq" "avx512vl" "avx512vnni");
+
+impl<const LEVEL: u8> X86<LEVEL>
+where
+    Self: Level,
+{
+    pub fn detect() -> Option<Self> {
+        Self::present().then_some(Self(()))
+    }
+
+    // Moves each code's sign to its activation, since one side of a byte product is unsigned.
+    // A magnitude of 128 is safe: activations stop at 127, so a pair still fits in 16 bits.
+    register_ops! {
+        fn unsigned(signed: bool, codes: __m256i, x: __m256i) -> [__m256i; 2] =
+            if signed { [_mm256_abs_epi8(codes), _mm256_sign_epi8(x, codes)] } else { [codes, x] };
+
+        // Each of these halves the lanes of two sums. `vphaddd` does the same in more operations.
+        fn merge_32(a: __m256i, b: __m256i) -> __m256i =
+            _mm256_add_epi32(_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+        fn merge_64(a: __m256i, b: __m256i) -> __m256i =
+            _mm256_add_epi32(_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b));
+        fn merge_128(a: __m256i, b: __m256i) -> __m256i =
+            _mm256_add_epi32(_mm256_blend_epi32::<0xf0>(a, b), _mm256_permute2x128_si256::<0x21>(a, b));
+
+        fn transpose_halves(a: __m256i, b: __m256i, c: __m256i, d: __m256i) -> [__m256i; 4] = {
+            let (ab_low, ab_high) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+            let (cd_low, cd_high) = (_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
+            [
+                _mm256_unpacklo_epi64(ab_low, cd_low),
+                _mm256_unpackhi_epi64(ab_low, cd_low),
+                _mm256_unpacklo_epi64(ab_high, cd_high),
+                _mm256_unpackhi_epi64(ab_high, cd_high),
+            ]
+        };
+    }
+}
+
+impl<const LEVEL: u8> Lanes for X86<LEVEL> {
+    const LANES: usize = 8;
+    type Floats = __m256;
+    type Ints = __m256i;
+
+    load_ops! {
+        fn load(from: [f32; 8]) -> __m256 = _mm256_loadu_ps(from);
+        fn load_f16(from: [u8; 16]) -> __m256 = _mm256_cvtph_ps(_mm_loadu_si128(from.cast()));
+        fn load_bytes(from: [u8; 32]) -> __m256i = _mm256_loadu_si256(from.cast());
+    }
+    store_ops! {
+        fn store(value: __m256, to: [f32; 8]) = _mm256_storeu_ps(to, value);
+    }
+    register_ops! {
+        fn splat(value: f32) -> __m256 = _mm256_set1_ps(value);
+        fn add(a: __m256, b: __m256) -> __m256 = _mm256_add_ps(a, b);
+        fn sub(a: __m256, b: __m256) -> __m256 = _mm256_sub_ps(a, b);
+        fn mul(a: __m256, b: __m256) -> __m256 = _mm256_mul_ps(a, b);
+        fn div(a: __m256, b: __m256) -> __m256 = _mm256_div_ps(a, b);
+        fn mul_add(a: __m256, b: __m256, c: __m256) -> __m256 = _mm256_fmadd_ps(a, b, c);
+        fn max(a: __m256, b: __m256) -> __m256 = _mm256_max_ps(a, b);
+        fn min(a: __m256, b: __m256) -> __m256 = _mm256_min_ps(a, b);
+        fn splat_int(value: i32) -> __m256i = _mm256_set1_epi32(value);
+        fn add_ints(a: __m256i, b: __m256i) -> __m256i = _mm256_add_epi32(a, b);
+        fn sub_ints(a: __m256i, b: __m256i) -> __m256i = _mm256_sub_epi32(a, b);
+        fn shift_left(value: __m256i, bits: u32) -> __m256i = _mm256_sll_epi32(value, _mm_cvtsi32_si128(bits as i32));
+        fn to_floats(value: __m256i) -> __m256 = _mm256_cvtepi32_ps(value);
+        fn round(value: __m256) -> __m256i = _mm256_cvtps_epi32(value);
+        fn bits_as_floats(value: __m256i) -> __m256 = _mm256_castsi256_ps(value);
+    }
+}
+
+impl<const LEVEL: u8> Simd for X86<LEVEL>
+where
+    Self: Level,
+{
+    type Wide = <Self as Level>::Wide;
+    type Base = X86<AVX2>;
+    type Sum = __m256i;
+    /// Sixteen bits each: the low half has the scale of each part's first 16 values, the high half the rest's.
+    type Scales = __m256i;
+
+    #[inline(always)]
+    fn wide(self) -> Self::Wide {
+        self.widest()
+    }
+    #[inline(always)]
+    fn base(self) -> Self::Base {
+        X86(())
+    }
+    #[inline(always)]
+    fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
+        self.run(kernel)
+    }
+
+    load_ops! {
+        fn load_bf16(from: [u8; 16]) -> __m256 =
+            _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))));
+        fn load_twice(from: [u8; 16]) -> __m256i = _mm256_broadcastsi128_si256(_mm_loadu_si128(from.cast()));
+        fn load_nibbles(from: [u8; 16]) -> __m256i = {
+            let twice = _mm256_broadcastsi128_si256(_mm_loadu_si128(from.cast()));
+            _mm256_and_si256(_mm256_srlv_epi64(twice, _mm256_setr_epi64x(0, 0, 4, 4)), _mm256_set1_epi8(15))
+        };
+    }
+    store_ops! {
+        fn store_bytes(value: __m256i, to: [u8; 32]) = _mm256_storeu_si256(to.cast(), value);
+    }
+    register_ops! {
+        fn to_f16(value: __m256) -> [u16; 8] =
+            transmute::<__m128i, [u16; 8]>(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(value));
+        fn float_bits(value: __m256) -> __m256i = _mm256_castps_si256(value);
+        fn max_ints(a: __m256i, b: __m256i) -> __m256i = _mm256_max_epi32(a, b);
+        fn shift_right(value: __m256i, bits: u32) -> __m256i = _mm256_sra_epi32(value, _mm_cvtsi32_si128(bits as i32));
+        fn pack_bytes(values: [__m256i; 4]) -> __m256i = {
+            let [a, b, c, d] = values;
+            let by_half = _mm256_packs_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
+            _mm256_permutevar8x32_epi32(by_half, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
+        };
+
+        fn join_u64(words: [u64; 4]) -> __m256i =
+            _mm256_setr_epi64x(words[0] as i64, words[1] as i64, words[2] as i64, words[3] as i64);
+        fn join_u32(words: [u32; 8]) -> __m256i = transmute::<[u32; 8], __m256i>(words);
+        fn and(a: __m256i, b: __m256i) -> __m256i = _mm256_and_si256(a, b);
+        fn or(a: __m256i, b: __m256i) -> __m256i = _mm256_or_si256(a, b);
+        fn xor(a: __m256i, b: __m256i) -> __m256i = _mm256_xor_si256(a, b);
+        fn add_bytes(a: __m256i, b: __m256i) -> __m256i = _mm256_add_epi8(a, b);
+        fn sub_bytes(a: __m256i, b: __m256i) -> __m256i = _mm256_sub_epi8(a, b);
+        fn mul_bytes(a: __m256i, b: __m256i) -> __m256i = {
+            let high_bytes = _mm256_set1_epi16(-256);
+            let odd = _mm256_mullo_epi16(_mm256_and_si256(a, high_bytes), _mm256_srli_epi16::<8>(b));
+            _mm256_or_si256(odd, _mm256_andnot_si256(high_bytes, _mm256_mullo_epi16(a, b)))
+        };
+        fn has_bit(value: __m256i, bit: __m256i) -> __m256i = _mm256_cmpeq_epi8(_mm256_and_si256(value, bit), bit);
+        fn at_least(value: __m256i, bound: u8) -> __m256i =
+            _mm256_cmpeq_epi8(_mm256_max_epu8(value, _mm256_set1_epi8(bound as i8)), value);
+        // There is no byte shift, but the mask removes whatever a 16-bit one carries between bytes.
+        fn field(value: __m256i, from: usize, width: usize, to: usize) -> __m256i = {
+            let count = _mm_cvtsi32_si128(from.abs_diff(to) as i32);
+            let moved = if from > to { _mm256_srl_epi16(value, count) } else { _mm256_sll_epi16(value, count) };
+            _mm256_and_si256(moved, _mm256_set1_epi8((((1 << width) - 1) << to) as i8))
+        };
+        fn shuffle(table: __m256i, indices: __m256i) -> __m256i = _mm256_shuffle_epi8(table, indices);
+
+        fn zero_sum() -> __m256i = _mm256_setzero_si256();
+        fn scales(sub: usize, scales: [u8; 16]) -> __m256i = {
+            let bytes = transmute::<[u8; 16], __m128i>(scales);
+            if sub == 32 {
+                _mm256_broadcastsi128_si256(_mm_cvtepi8_epi16(bytes))
+            } else {
+                let even_then_odd = _mm_setr_epi8(0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15);
+                _mm256_cvtepi8_epi16(_mm_shuffle_epi8(bytes, even_then_odd))
+            }
+        };
+        fn dot_sums(sub: usize, weights: [u8; 16], sums: &[i16; 16]) -> __m256i = {
+            let weights = transmute::<[u8; 16], __m128i>(weights);
+            let sums = transmute::<[i16; 16], __m256i>(*sums);
+            if sub == 32 {
+                _mm256_zextsi128_si256(_mm_madd_epi16(_mm_cvtepi8_epi16(weights), _mm256_castsi256_si128(sums)))
+            } else {
+                _mm256_madd_epi16(_mm256_cvtepi8_epi16(weights), sums)
+            }
+        };
+    }
+
+    #[inline(always)]
+    fn transpose(self, rows: [__m256i; 8]) -> [__m256i; 8] {
+        let (mut low, mut high) = ([rows[0]; 4], [rows[0]; 4]);
+        for i in 0..4 {
+            // SAFETY: the token proves AVX2.
+            unsafe {
+                low[i] = _mm256_permute2x128_si256::<0x20>(rows[i], rows[i + 4]);
+                high[i] = _mm256_permute2x128_si256::<0x31>(rows[i], rows[i + 4]);
+            }
+        }
+        let [a, b, c, d] = self.transpose_halves(low[0], low[1], low[2], low[3]);
+        let [e, f, g, h] = self.transpose_halves(high[0], high[1], high[2], high[3]);
+        [a, b, c, d, e, f, g, h]
+    }
+
+    #[inline(always)]
+    fn dot(self, signed: bool, codes: __m256i, x: __m256i) -> __m256i {
+        let [codes, x] = self.unsigned(signed, codes, x);
+        self.add_quads(self.zero_sum(), codes, x)
+    }
+
+    #[inline(always)]
+    fn dot_scaled(
+        self,
+        sum: __m256i,
+        signed: bool,
+        [codes, x]: [__m256i; 2],
+        scales: __m256i,
+        part: usize,
+    ) -> __m256i {
+        let [codes, x] = self.unsigned(signed, codes, x);
+        let word = 0x0100_0100 + 0x0202_0202 * part as i32;
+        let scale = self.shuffle(scales, self.opaque(self.splat_int(word)));
+        self.add_ints(sum, self.widen_pairs(self.byte_pairs(codes, x), scale))
+    }
+
+    #[inline(always)]
+    fn reduce(self, [a, b, c, d, e, f, g, h]: [__m256i; 8]) -> __m256i {
+        let first = self.merge_64(self.merge_32(a, b), self.merge_32(c, d));
+        let second = self.merge_64(self.merge_32(e, f), self.merge_32(g, h));
+        self.merge_128(first, second)
+    }
+}
+
+impl<const LEVEL: u8> ByteProducts for X86<LEVEL> {
+    const VNNI: bool = LEVEL == AVX_VNNI || LEVEL == AVX512_VNNI;
+    const REGISTERS: usize = 16;
+
+    register_ops! {
+        fn byte_pairs(codes: __m256i, x: __m256i) -> __m256i = _mm256_maddubs_epi16(codes, x);
+        fn add_words(a: __m256i, b: __m256i) -> __m256i = _mm256_add_epi16(a, b);
+        fn words_times_16(value: __m256i) -> __m256i = _mm256_slli_epi16::<4>(value);
+        fn widen_pairs(words: __m256i, scales: __m256i) -> __m256i = _mm256_madd_epi16(words, scales);
+        fn mul_ints(a: __m256i, b: __m256i) -> __m256i = _mm256_mullo_epi32(a, b);
+        fn add_quads(sum: __m256i, codes: __m256i, x: __m256i) -> __m256i = match LEVEL {
+            AVX_VNNI => _mm256_dpbusd_avx_epi32(sum, codes, x),
+            AVX512_VNNI => _mm256_dpbusd_epi32(sum, codes, x),
+            _ => _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(codes, x), _mm256_set1_epi16(1))),
+        };
+        fn opaque(value: __m256i) -> __m256i = opaque(value);
+    }
+}
+
+#[inline]
+#[target_feature(enable = "avx")]
+fn opaque(mut value: __m256i) -> __m256i {
+    // SAFETY: the assembly is a comment.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(ymm_reg) value, options(pure, nomem, nostack, preserves_flags))
+    };
+    value
+}
