@@ -1,3 +1,112 @@
 //! The `quipu` command.
 
-fn main() {}
+mod bench;
+mod console;
+mod convert;
+mod devices;
+mod flags;
+mod gguf_dump;
+mod hub;
+mod input;
+mod logits;
+mod options;
+mod perplexity;
+mod run;
+mod tokenize;
+
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use log::LevelFilter;
+
+const COMMIT: &str = match option_env!("QUIPU_COMMIT") {
+    Some(commit) => commit,
+    None => "unknown",
+};
+const BACKENDS: &str = "CPU";
+
+/// Runs GGUF language models. `quipu TOOL` takes the flags of llama.cpp's `llama-TOOL`.
+#[derive(Parser)]
+#[command(name = "quipu", bin_name = "quipu", args_override_self = true)]
+#[command(version = env!("CARGO_PKG_VERSION"), propagate_version = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Log details to standard error
+    #[arg(short, long, global = true, visible_alias = "log-verbose")]
+    #[arg(help_heading = "Logging")]
+    verbose: bool,
+    /// Write nothing but errors to standard error
+    #[arg(long, global = true, help_heading = "Logging")]
+    log_disable: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Answer a prompt, continue a text, or chat
+    #[command(visible_alias = "cli")]
+    Run(run::Args),
+    /// Split a text into tokens
+    Tokenize(tokenize::Args),
+    /// Write the logits after every token of a text
+    Logits(logits::Args),
+    /// Measure prompt and generation speed
+    Bench(bench::Args),
+    /// Measure how well a model predicts a text
+    Perplexity(perplexity::Args),
+    /// List a GGUF file's metadata and tensors
+    GgufDump(gguf_dump::Args),
+    /// Show the processor features in use
+    Devices,
+    /// Convert a Hugging Face model to GGUF
+    Convert(convert::Args),
+}
+
+fn main() -> ExitCode {
+    let (outcome, failure) = match flags::parse::<Cli>(std::env::args_os()) {
+        Ok(flags::Parsed::Command(cli)) => (execute(cli), ExitCode::FAILURE),
+        Ok(flags::Parsed::Help(help)) => (console::print(&help), ExitCode::FAILURE),
+        Ok(flags::Parsed::Version) => (console::print(&version()), ExitCode::FAILURE),
+        Err(error) => (Err(error), ExitCode::from(2)),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            console::report(&error);
+            failure
+        }
+    }
+}
+
+fn execute(cli: Cli) -> Result<()> {
+    console::start_logging(match (cli.log_disable, cli.verbose) {
+        (true, _) => LevelFilter::Off,
+        (false, true) => LevelFilter::Debug,
+        (false, false) => LevelFilter::Warn,
+    });
+    match cli.command {
+        Command::Run(args) => run::execute(&args),
+        Command::Tokenize(args) => tokenize::execute(&args),
+        Command::Logits(args) => logits::execute(&args),
+        Command::Bench(args) => bench::execute(&args),
+        Command::Perplexity(args) => perplexity::execute(&args),
+        Command::GgufDump(args) => gguf_dump::execute(&args),
+        Command::Devices => devices::execute(),
+        Command::Convert(args) => convert::execute(&args),
+    }
+}
+
+fn version() -> String {
+    let version = env!("CARGO_PKG_VERSION");
+    format!("quipu {version} (commit {COMMIT})\nbackends: {BACKENDS}\n")
+}
+
+/// Whether the reader of our results went away. A broken download is wrapped in other error types.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

@@ -1,0 +1,169 @@
+//! Models from Hugging Face.
+//!
+//! A model that is already here is used without a network request, so no download client starts.
+
+mod cache;
+mod client;
+mod name;
+mod select;
+
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use quipu::{ErrorKind, TensorType};
+
+use crate::convert;
+use cache::Cache;
+use client::Client;
+use name::Choice;
+pub use name::{Repo, Request};
+use select::{Listing, Selection};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Model")]
+pub struct HubArgs {
+    /// A Hugging Face access token [default: HF_TOKEN, or the saved login]
+    #[arg(long, alias = "hft", value_name = "TOKEN")]
+    hf_token: Option<String>,
+    /// Look for a newer revision of a model that is already downloaded
+    #[arg(long, conflicts_with = "offline")]
+    hf_update: bool,
+    /// Use only what is already downloaded, as HF_HUB_OFFLINE=1 does
+    #[arg(long)]
+    offline: bool,
+}
+
+/// A model whose files are on this machine.
+struct Fetched {
+    commit: String,
+    selection: Selection,
+}
+
+impl HubArgs {
+    /// The GGUF file for `request`, downloaded and converted as needed.
+    pub fn gguf(&self, request: &Request) -> Result<PathBuf> {
+        let locate = || {
+            let cache = Cache::new(&request.repo)?;
+            let Fetched { commit, selection } = self.fetch(request, &cache)?;
+            let snapshot = cache.snapshot(&commit);
+            let Some(ty) = selection.convert_to else {
+                return Ok(snapshot.join(&selection.files[0].path));
+            };
+            let converted = cache.converted(&commit, ty);
+            if !converted.exists() {
+                let _lock = cache.lock_conversions(&commit)?;
+                if !converted.exists() {
+                    convert::with_progress(&snapshot, &converted, ty)?;
+                }
+            }
+            anyhow::Ok(converted)
+        };
+        locate().context(request.repo.to_string())
+    }
+
+    /// A folder with what the converter needs from `repo`.
+    pub fn safetensors(&self, repo: &Repo) -> Result<PathBuf> {
+        let cache = Cache::new(repo)?;
+        let request = Request {
+            repo: repo.clone(),
+            choice: Choice::Safetensors,
+        };
+        Ok(cache.snapshot(&self.fetch(&request, &cache)?.commit))
+    }
+
+    fn is_offline(&self) -> bool {
+        let value = env::var("HF_HUB_OFFLINE").unwrap_or_default();
+        self.offline || ["1", "on", "yes", "true"].contains(&value.to_ascii_lowercase().as_str())
+    }
+
+    fn fetch(&self, request: &Request, cache: &Cache) -> Result<Fetched> {
+        let choice = &request.choice;
+        let saved = cache.saved_listings();
+        if !self.hf_update
+            && let Some(found) = saved
+                .iter()
+                .find_map(|listing| find(cache, listing, choice))
+        {
+            return Ok(found);
+        }
+        match self.connect(&request.repo) {
+            Ok((client, listing)) => download(&client, cache, listing, choice),
+            Err(error) if self.hf_update => Err(error),
+            Err(error) => {
+                // Another tool may have downloaded the model. Where the hub's own list of that
+                // commit is known, it has already shown that something is missing.
+                let is_new = |found: &Listing| saved.iter().all(|s| s.commit != found.commit);
+                let listing = cache.downloaded_listing().filter(is_new);
+                let Some(found) = listing.and_then(|listing| find(cache, &listing, choice)) else {
+                    return Err(error);
+                };
+                log::info!("using the cached copy of {}: {error}", request.repo);
+                Ok(found)
+            }
+        }
+    }
+
+    fn connect(&self, repo: &Repo) -> Result<(Client, Listing)> {
+        ensure!(
+            !self.is_offline(),
+            "it is not downloaded, and --offline or HF_HUB_OFFLINE is set"
+        );
+        let client = Client::new(repo, self.hf_token.as_deref())?;
+        let listing = client.list()?;
+        Ok((client, listing))
+    }
+}
+
+/// The chosen model of `listing`, if nothing of it is left to download.
+fn find(cache: &Cache, listing: &Listing, choice: &Choice) -> Option<Fetched> {
+    let commit = listing.commit.clone();
+    let selection = listing.select(choice).ok()?;
+    let conversion = selection
+        .convert_to
+        .filter(|_| !matches!(choice, Choice::Safetensors));
+    let is_here = conversion.is_some_and(|ty| cache.converted(&commit, ty).exists())
+        || selection
+            .files
+            .iter()
+            .all(|file| cache.holds(&commit, file));
+    is_here.then_some(Fetched { commit, selection })
+}
+
+fn download(client: &Client, cache: &Cache, listing: Listing, choice: &Choice) -> Result<Fetched> {
+    let selection = listing.select(choice)?;
+    cache.save_listing(&listing)?;
+    if let Some(found) = find(cache, &listing, choice) {
+        return Ok(found);
+    }
+    let commit = listing.commit;
+    let _lock = cache.lock_downloads()?;
+    for file in selection
+        .files
+        .iter()
+        .filter(|file| !cache.holds(&commit, file))
+    {
+        if let Some(ty) = selection
+            .convert_to
+            .filter(|_| file.path.ends_with(".safetensors"))
+        {
+            check_family(cache, &commit, ty)?;
+        }
+        let target = cache.snapshot(&commit).join(&file.path);
+        client
+            .download(&commit, file, &cache.partial(&commit, file), &target)
+            .with_context(|| format!("cannot download {}", file.path))?;
+    }
+    cache.save_main_commit(&commit)?;
+    Ok(Fetched { commit, selection })
+}
+
+/// Saves downloading gigabytes of a model that cannot be converted. The converter reads the
+/// settings first, so it refuses an unknown family before it misses the weights.
+fn check_family(cache: &Cache, commit: &str, ty: TensorType) -> Result<()> {
+    let (folder, out) = (cache.snapshot(commit), cache.converted(commit, ty));
+    match quipu::tools::convert(&folder, &out, ty, &mut |_, _| {}) {
+        Err(error) if error.kind() == ErrorKind::Unsupported => Err(error.into()),
+        _ => Ok(()),
+    }
+}
