@@ -100,7 +100,7 @@ fn perplexity_needs_two_chunks_of_text_without_its_last_newline() {
 
 #[test]
 fn bench_runs_every_combination_without_a_tokenizer() {
-    let model = TinyModel::default().with_key("tokenizer.ggml.pre", "unheard-of");
+    let model = TinyModel::default().with_key("tokenizer.ggml.model", "none");
     let sandbox = Sandbox::with(&model);
     model.write(sandbox.path("a,b.gguf"));
     let line = "bench -m m.gguf -m a,b.gguf -p 4,8 -n 3 -pg 5,2 -d 0,20 -t 1-2 -r 3 -o json";
