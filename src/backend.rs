@@ -3,6 +3,7 @@
 use crate::Token;
 use crate::cache::Cache;
 use crate::error::Result;
+use crate::profile::Profile;
 
 /// Consecutive tokens of one sequence that go through the model together.
 pub(crate) struct Pass<'a> {
@@ -27,5 +28,5 @@ pub(crate) struct Limits {
 
 pub(crate) trait Backend: Send {
     /// Stores the pass in the cache, and fills `logits` with a row for each of its last tokens.
-    fn run(&mut self, pass: &Pass, logits: &mut [f32]) -> Result<()>;
+    fn run(&mut self, pass: &Pass, logits: &mut [f32], profile: &mut Profile) -> Result<()>;
 }

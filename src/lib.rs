@@ -11,14 +11,15 @@ mod gguf;
 mod model;
 mod os;
 mod plan;
+mod profile;
 mod quant;
 mod sample;
 mod simd;
 mod text;
-#[cfg(feature = "cli")]
+#[cfg(feature = "tools")]
 mod workshop;
 
-#[cfg(feature = "cli")]
+#[cfg(feature = "tools")]
 #[doc(hidden)]
 pub mod tools;
 

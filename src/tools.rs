@@ -1,6 +1,10 @@
 //! What the tool commands and the tests need beyond the stable API. None of it is promised.
 
+pub use crate::cpu::Meter;
+pub use crate::engine::profile;
 pub use crate::gguf::{TensorInfo, Writer};
 pub use crate::os::AtomicFile;
 pub use crate::quant::quantize;
+pub use crate::workshop::RandomWeights;
+#[cfg(feature = "cli")]
 pub use crate::workshop::convert;

@@ -12,6 +12,7 @@ use crate::backend::{Backend, Limits, Pass};
 use crate::error::Result;
 use crate::os::{Reserved, Team};
 use crate::plan::{Input, MAX_PROJECTIONS, Op, Plan, Rotation, Value};
+use crate::profile::Profile;
 use crate::quant::dequantize;
 use crate::simd::Target;
 
@@ -55,7 +56,7 @@ impl Cpu {
 }
 
 impl Backend for Cpu {
-    fn run(&mut self, pass: &Pass, logits: &mut [f32]) -> Result<()> {
+    fn run(&mut self, pass: &Pass, logits: &mut [f32], profile: &mut Profile) -> Result<()> {
         let Self {
             plan,
             workers,
@@ -65,6 +66,7 @@ impl Backend for Cpu {
             kv,
             attention,
         } = self;
+        profile.record("between passes");
         workers.team.set_active(pass.threads);
         let mut values = Values {
             slots,
@@ -79,6 +81,7 @@ impl Backend for Cpu {
             dequantize(plan.embeddings.ty, plan.embeddings.row(token as usize), row)?;
         }
         angles.start_pass(pass.first_position, pass.tokens.len());
+        profile.record("embed");
 
         for op in &plan.ops {
             let (first_token, tokens) = (values.tokens.start, values.tokens.len());
@@ -161,6 +164,7 @@ impl Backend for Cpu {
                     values.tokens.start = values.tokens.end - logits.len() / plan.vocab_size()
                 }
             }
+            profile.record(op.name());
         }
         let (Input { value, norm }, matrix) = &plan.head;
         let [x] = values.rows([*value]);
@@ -170,6 +174,7 @@ impl Backend for Cpu {
             [Projection::unbiased(matrix, logits)],
             Mode::Set,
         );
+        profile.record("logits");
         Ok(())
     }
 }

@@ -10,8 +10,12 @@ mod executor;
 mod kv;
 mod linear;
 mod matmul;
+#[cfg(feature = "tools")]
+mod measure;
 mod rope;
 mod weighted_sum;
 mod workers;
 
 pub(crate) use executor::Cpu;
+#[cfg(feature = "tools")]
+pub use measure::Meter;

@@ -11,6 +11,7 @@ use crate::cpu::Cpu;
 use crate::error::{Result, ensure};
 use crate::model::Model;
 use crate::os::{Cores, Reserved};
+use crate::profile::Profile;
 use crate::simd::Isa;
 
 /// Feeds tokens to a model and gives the logits that follow them.
@@ -28,6 +29,7 @@ pub struct Context {
     logits: Reserved<f32>,
     /// The rows of `logits` that the last decode filled.
     outputs: usize,
+    profile: Profile,
 }
 
 impl Context {
@@ -76,6 +78,7 @@ impl Context {
             isa,
             logits: Reserved::new(&[plan.vocab_size()], "the logits")?,
             outputs: 0,
+            profile: Profile::default(),
         })
     }
 
@@ -117,6 +120,7 @@ impl Context {
             self.backend.run(
                 &pass,
                 &mut self.logits[logit_at(slot)..logit_at(slot + tokens.len())],
+                &mut self.profile,
             )?;
             slot += tokens.len();
         }
@@ -217,6 +221,18 @@ impl Context {
     pub fn isa(&self) -> Isa {
         self.isa
     }
+}
+
+/// Runs `work`, and gives the time that `context` spent on each kind of operation.
+#[cfg(feature = "tools")]
+pub fn profile(
+    context: &mut Context,
+    work: impl FnOnce(&mut Context) -> Result<()>,
+) -> Result<Vec<(&'static str, std::time::Duration)>> {
+    context.profile.start();
+    let result = work(context);
+    let totals = context.profile.finish();
+    result.map(|()| totals)
 }
 
 impl fmt::Debug for Context {

@@ -4,4 +4,6 @@ mod context;
 mod options;
 
 pub use context::Context;
+#[cfg(feature = "tools")]
+pub use context::profile;
 pub use options::ContextOptions;

@@ -10,18 +10,18 @@ mod source;
 mod split;
 mod tensor;
 mod value;
-#[cfg(feature = "cli")]
+#[cfg(feature = "tools")]
 mod writer;
 
 pub use array::Array;
 pub use file::Gguf;
-#[cfg(feature = "cli")]
+#[cfg(feature = "tools")]
 pub(crate) use identify::{LFS_POINTER_ADVICE, LFS_POINTER_START};
 pub use metadata::Metadata;
 pub use source::{LoadOptions, Source};
 pub use tensor::Tensor;
 pub use value::{FromValue, Value, ValueType};
-#[cfg(feature = "cli")]
+#[cfg(feature = "tools")]
 pub use writer::{TensorInfo, Writer};
 
 const MAGIC: &[u8; 4] = b"GGUF";

@@ -1,6 +1,6 @@
 //! What the library needs from the operating system.
 
-#[cfg(feature = "cli")]
+#[cfg(feature = "tools")]
 mod atomic_file;
 mod bytes;
 mod file_range;
@@ -9,7 +9,7 @@ mod residency;
 mod team;
 mod topology;
 
-#[cfg(feature = "cli")]
+#[cfg(feature = "tools")]
 pub use atomic_file::AtomicFile;
 pub use bytes::Bytes;
 pub use file_range::FileRange;

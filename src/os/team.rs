@@ -182,8 +182,11 @@ impl Drop for Team {
     fn drop(&mut self) {
         self.shared.phase.0.stopping.store(true, SeqCst);
         self.pool = None;
+        // The pool keeps every thread until all have left `serve`, so all must wake before any is joined.
+        self.threads
+            .iter()
+            .for_each(|thread| thread.thread().unpark());
         for thread in self.threads.drain(..) {
-            thread.thread().unpark();
             // Jobs cannot unwind a worker, so there is no failure to report.
             let _ = thread.join();
         }
@@ -250,6 +253,15 @@ fn spin_until(ready: impl Fn() -> bool) -> bool {
 mod tests {
     use super::*;
 
+    fn wait_until_parked(team: &Team) {
+        while !team.shared.runs[1..]
+            .iter()
+            .all(|run| run.0.parked.load(Relaxed))
+        {
+            thread::sleep(SPIN);
+        }
+    }
+
     #[test]
     fn each_chunk_runs_once_and_workers_never_overlap() {
         let mut rng = fastrand::Rng::with_seed(1);
@@ -274,12 +286,7 @@ mod tests {
     #[test]
     fn parked_workers_wake_and_take_part() {
         let mut team = Team::new(3).unwrap();
-        while !team.shared.runs[1..]
-            .iter()
-            .all(|run| run.0.parked.load(Relaxed))
-        {
-            thread::yield_now();
-        }
+        wait_until_parked(&team);
         // No chunk can end until three threads hold one each.
         let (all_here, seen) = (std::sync::Barrier::new(3), AtomicUsize::new(0));
         team.run(3, &|_, worker| {
@@ -303,9 +310,14 @@ mod tests {
 
     #[test]
     fn dropping_the_team_ends_its_threads() {
-        let team = Team::new(4).unwrap();
-        let shared = Arc::downgrade(&team.shared);
-        drop(team);
-        assert!(shared.upgrade().is_none());
+        for parked in [false, true] {
+            let team = Team::new(4).unwrap();
+            if parked {
+                wait_until_parked(&team);
+            }
+            let shared = Arc::downgrade(&team.shared);
+            drop(team);
+            assert!(shared.upgrade().is_none());
+        }
     }
 }

@@ -134,6 +134,18 @@ pub(crate) enum Op {
 }
 
 impl Op {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Linear { .. } => "linear",
+            Self::AddLinear { .. } => "add linear",
+            Self::GatedLinear { .. } => "gated linear",
+            Self::Rope { .. } => "rope",
+            Self::StoreKv { .. } => "store kv",
+            Self::Attend { .. } => "attend",
+            Self::KeepOutputs => "keep outputs",
+        }
+    }
+
     fn values_mut(&mut self) -> Vec<&mut Value> {
         match self {
             Self::Linear { input, outputs } => outputs

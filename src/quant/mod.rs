@@ -5,6 +5,7 @@
 
 mod codebook;
 mod decode;
+#[cfg(feature = "tools")]
 mod encode;
 mod floats;
 mod format;
@@ -16,6 +17,7 @@ mod tensor_type;
 mod ternary;
 
 pub use decode::dequantize;
+#[cfg(feature = "tools")]
 pub use encode::quantize;
 pub(crate) use format::{FloatFormat, Format, Shape, Unpacked, unpack, widen_min_factors};
 pub use tensor_type::TensorType;

@@ -341,6 +341,21 @@ impl<const LEVEL: u8> Tile for Neon<LEVEL> {
     const FLOAT_SUMS: usize = 12;
     const SIGNED: bool = true;
     const PAIRS: bool = false;
+    #[cfg(feature = "tools")]
+    const FASTEST_PRODUCTS: usize = if LEVEL >= I8MM { 8 } else { 4 };
+
+    #[cfg(feature = "tools")]
+    #[inline(always)]
+    fn fastest_products(self, a: Ints, b: Ints) -> Ints {
+        if LEVEL >= I8MM {
+            // SAFETY: the token proves i8mm at this level.
+            return unsafe { both!(smmla, a, b, b) };
+        }
+        [
+            self.add_quads(a[0], a[0], b[0]),
+            self.add_quads(a[1], a[1], b[1]),
+        ]
+    }
 
     #[inline(always)]
     fn add_products<const T: usize>(

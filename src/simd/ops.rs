@@ -189,6 +189,14 @@ pub trait Tile: Lanes {
     /// codes over 127 are split into a plane of low nibbles and a plane of high ones.
     const PAIRS: bool;
 
+    /// The byte products in each lane of [`Tile::fastest_products`].
+    #[cfg(feature = "tools")]
+    const FASTEST_PRODUCTS: usize = 4;
+
+    /// The instruction that multiplies the most bytes, whose rate is the ceiling. Its result means nothing.
+    #[cfg(feature = "tools")]
+    fn fastest_products(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+
     /// Adds each row's dot product with each token, times the row's scale, to `sums`.
     fn add_products<const T: usize>(
         self,

@@ -1,4 +1,6 @@
 //! The reference that every instruction set must match, and the fallback where there is none.
+//!
+//! Operations stay out of line: unrolled into every kernel, they would be most of the build.
 
 use std::array::from_fn;
 
@@ -54,21 +56,26 @@ impl Lanes for Scalar {
     fn load(self, from: &[f32]) -> Floats {
         first(from)
     }
+    #[inline(never)]
     fn load_f16(self, from: &[u8]) -> Floats {
         first(from.as_chunks().0).map(|bits| f16::from_le_bytes(bits).to_f32())
     }
     fn store(self, value: Floats, to: &mut [f32]) {
         to[..8].copy_from_slice(&value);
     }
+    #[inline(never)]
     fn add(self, a: Floats, b: Floats) -> Floats {
         zip(a, b, |a, b| a + b)
     }
+    #[inline(never)]
     fn sub(self, a: Floats, b: Floats) -> Floats {
         zip(a, b, |a, b| a - b)
     }
+    #[inline(never)]
     fn mul(self, a: Floats, b: Floats) -> Floats {
         zip(a, b, |a, b| a * b)
     }
+    #[inline(never)]
     fn div(self, a: Floats, b: Floats) -> Floats {
         zip(a, b, |a, b| a / b)
     }
@@ -76,9 +83,11 @@ impl Lanes for Scalar {
     fn mul_add(self, a: Floats, b: Floats, c: Floats) -> Floats {
         from_fn(|i| a[i].mul_add(b[i], c[i]))
     }
+    #[inline(never)]
     fn max(self, a: Floats, b: Floats) -> Floats {
         zip(a, b, |a, b| if a > b { a } else { b })
     }
+    #[inline(never)]
     fn min(self, a: Floats, b: Floats) -> Floats {
         zip(a, b, |a, b| if a < b { a } else { b })
     }
@@ -89,21 +98,27 @@ impl Lanes for Scalar {
     fn load_bytes(self, from: &[u8]) -> Ints {
         first(from)
     }
+    #[inline(never)]
     fn add_ints(self, a: Ints, b: Ints) -> Ints {
         bytes(zip(lanes(a), lanes(b), i32::wrapping_add))
     }
+    #[inline(never)]
     fn sub_ints(self, a: Ints, b: Ints) -> Ints {
         bytes(zip(lanes(a), lanes(b), i32::wrapping_sub))
     }
+    #[inline(never)]
     fn shift_left(self, value: Ints, bits: u32) -> Ints {
         bytes(lanes(value).map(|lane| lane << bits))
     }
+    #[inline(never)]
     fn to_floats(self, value: Ints) -> Floats {
         lanes(value).map(|lane| lane as f32)
     }
+    #[inline(never)]
     fn round(self, value: Floats) -> Ints {
         bytes(value.map(|lane| lane.round_ties_even() as i32))
     }
+    #[inline(never)]
     fn bits_as_floats(self, value: Ints) -> Floats {
         lanes(value).map(|lane| f32::from_bits(lane as u32))
     }
@@ -127,24 +142,31 @@ impl Simd for Scalar {
         kernel()
     }
 
+    #[inline(never)]
     fn load_bf16(self, from: &[u8]) -> Floats {
         first(from.as_chunks().0).map(|bits| bf16::from_le_bytes(bits).to_f32())
     }
+    #[inline(never)]
     fn to_f16(self, value: Floats) -> [u16; 8] {
         value.map(|lane| f16::from_f32(lane).to_bits())
     }
+    #[inline(never)]
     fn float_bits(self, value: Floats) -> Ints {
         bytes(value.map(|lane| lane.to_bits() as i32))
     }
+    #[inline(never)]
     fn max_ints(self, a: Ints, b: Ints) -> Ints {
         bytes(zip(lanes(a), lanes(b), i32::max))
     }
+    #[inline(never)]
     fn shift_right(self, value: Ints, bits: u32) -> Ints {
         bytes(lanes(value).map(|lane| lane >> bits))
     }
+    #[inline(never)]
     fn pack_bytes(self, values: [Ints; 4]) -> Ints {
         from_fn(|i| values[i / 8][i % 8 * 4])
     }
+    #[inline(never)]
     fn transpose(self, rows: [Ints; 8]) -> [Ints; 8] {
         let rows = rows.map(lanes);
         from_fn(|column| bytes(from_fn(|row| rows[row][column])))
@@ -153,10 +175,12 @@ impl Simd for Scalar {
     fn store_bytes(self, value: Ints, to: &mut [u8]) {
         to[..32].copy_from_slice(&value);
     }
+    #[inline(never)]
     fn load_twice(self, from: &[u8]) -> Ints {
         let half: [u8; 16] = first(from);
         first([half, half].as_flattened())
     }
+    #[inline(never)]
     fn load_nibbles(self, from: &[u8]) -> Ints {
         let packed: [u8; 16] = first(from);
         first([packed.map(|byte| byte & 15), packed.map(|byte| byte >> 4)].as_flattened())
@@ -167,33 +191,43 @@ impl Simd for Scalar {
     fn join_u32(self, words: [u32; 8]) -> Ints {
         first(words.map(u32::to_le_bytes).as_flattened())
     }
+    #[inline(never)]
     fn and(self, a: Ints, b: Ints) -> Ints {
         zip(a, b, |a, b| a & b)
     }
+    #[inline(never)]
     fn or(self, a: Ints, b: Ints) -> Ints {
         zip(a, b, |a, b| a | b)
     }
+    #[inline(never)]
     fn xor(self, a: Ints, b: Ints) -> Ints {
         zip(a, b, |a, b| a ^ b)
     }
+    #[inline(never)]
     fn add_bytes(self, a: Ints, b: Ints) -> Ints {
         zip(a, b, u8::wrapping_add)
     }
+    #[inline(never)]
     fn sub_bytes(self, a: Ints, b: Ints) -> Ints {
         zip(a, b, u8::wrapping_sub)
     }
+    #[inline(never)]
     fn mul_bytes(self, a: Ints, b: Ints) -> Ints {
         zip(a, b, u8::wrapping_mul)
     }
+    #[inline(never)]
     fn has_bit(self, value: Ints, bit: Ints) -> Ints {
         zip(value, bit, |byte, bit| mask(byte & bit != 0))
     }
+    #[inline(never)]
     fn at_least(self, value: Ints, bound: u8) -> Ints {
         value.map(|byte| mask(byte >= bound))
     }
+    #[inline(never)]
     fn field(self, value: Ints, from: usize, width: usize, to: usize) -> Ints {
         value.map(|byte| (byte >> from & ((1 << width) - 1)) << to)
     }
+    #[inline(never)]
     fn shuffle(self, table: Ints, indices: Ints) -> Ints {
         from_fn(|i| table[i / 16 * 16 + usize::from(indices[i] % 16)])
     }
@@ -201,12 +235,15 @@ impl Simd for Scalar {
     fn zero_sum(self) -> i32 {
         0
     }
+    #[inline(never)]
     fn dot(self, _signed: bool, codes: Ints, x: Ints) -> i32 {
         dot(&codes, &x)
     }
+    #[inline(never)]
     fn scales(self, sub: usize, scales: [u8; 16]) -> [u8; 16] {
         from_fn(|i| scales[i * 16 / sub])
     }
+    #[inline(never)]
     fn dot_scaled(
         self,
         sum: i32,
@@ -218,11 +255,13 @@ impl Simd for Scalar {
         let scale = |half: usize| i32::from(scales[2 * part + half] as i8);
         sum + scale(0) * dot(&codes[..16], &x[..16]) + scale(1) * dot(&codes[16..], &x[16..])
     }
+    #[inline(never)]
     fn dot_sums(self, sub: usize, weights: [u8; 16], sums: &[i16; 16]) -> i32 {
         (0..super::STEP / sub)
             .map(|i| i32::from(weights[i] as i8) * i32::from(sums[i]))
             .sum()
     }
+    #[inline(never)]
     fn reduce(self, sums: [i32; 8]) -> Ints {
         bytes(sums)
     }
@@ -234,6 +273,13 @@ impl Tile for Scalar {
     const SIGNED: bool = true;
     const PAIRS: bool = false;
 
+    #[cfg(feature = "tools")]
+    #[inline(never)]
+    fn fastest_products(self, a: Ints, b: Ints) -> Ints {
+        bytes(from_fn(|lane| dot(&a[4 * lane..][..4], &b[4 * lane..])))
+    }
+
+    #[inline(never)]
     fn add_products<const T: usize>(
         self,
         sums: &mut [[Ints; 2]; T],

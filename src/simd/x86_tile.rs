@@ -28,6 +28,16 @@ impl<B: ByteProducts> Tile for B {
     const SIGNED: bool = false;
     const PAIRS: bool = !B::VNNI;
 
+    #[cfg(feature = "tools")]
+    #[inline(always)]
+    fn fastest_products(self, a: B::Ints, b: B::Ints) -> B::Ints {
+        if B::VNNI {
+            self.add_quads(a, b, b)
+        } else {
+            self.byte_pairs(a, b)
+        }
+    }
+
     #[inline(always)]
     fn add_products<const T: usize>(
         self,

@@ -1,5 +1,9 @@
 //! Tools that make model files.
 
+#[cfg(feature = "cli")]
 mod convert;
+mod synthetic;
 
+#[cfg(feature = "cli")]
 pub use convert::convert;
+pub use synthetic::RandomWeights;

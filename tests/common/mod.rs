@@ -5,7 +5,7 @@
 use std::path::Path;
 
 use fastrand::Rng;
-use quipu::tools::{Writer, quantize};
+use quipu::tools::{RandomWeights, Writer, quantize};
 use quipu::{Array, Metadata, Source, Tensor, TensorType, Token, Value};
 
 /// Tokens 0 to 255 are the bytes of the same value. These merges follow them.
@@ -245,6 +245,12 @@ pub fn random_weights(ty: TensorType) -> WeightHook {
         quantize(ty, &values, &mut bytes).unwrap();
         (ty, bytes)
     })
+}
+
+/// Matrices of any supported type that keep activations near unit size.
+pub fn weights_of_any_type(ty: TensorType) -> WeightHook {
+    let pool = RandomWeights::new(ty, 1.0 / 16.0, &mut Rng::with_seed(ty.id().into())).unwrap();
+    Box::new(move |_, dims, rng| (ty, pool.draw(dims.iter().product(), rng).unwrap()))
 }
 
 pub fn f32_tensor(name: &str, dims: &[usize], values: &[f32]) -> Tensor {

@@ -1,5 +1,7 @@
 //! Agreement in both directions with Python's `gguf`, an independent reader and writer.
 
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
@@ -41,33 +43,79 @@ fn sample() -> (Metadata, Vec<Tensor>) {
     (metadata, types.split(' ').map(tensor).collect())
 }
 
-#[test]
-fn python_reads_our_files_and_we_read_its() {
+/// An interpreter that has the package. Only outside CI may there be none.
+fn python() -> Option<OsString> {
     let python = env::var_os("QUIPU_TEST_PYTHON").unwrap_or_else(|| "python3".into());
     let probe = Command::new(&python).args(["-c", "import gguf"]).output();
     if !probe.is_ok_and(|output| output.status.success()) {
         let advice = "set QUIPU_TEST_PYTHON to an interpreter that has the gguf package";
         assert!(env::var_os("CI").is_none(), "{advice}");
         eprintln!("skipped: {advice}");
-        return;
+        return None;
     }
+    Some(python)
+}
 
-    let dir = tempfile::tempdir().unwrap();
-    let (metadata, tensors) = sample();
-    let ours = Writer::write_file(Vec::new(), &metadata, &tensors).unwrap();
-    fs::write(dir.path().join("ours.gguf"), &ours).unwrap();
-    let output = Command::new(&python)
-        .arg(concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/tests/files/cross_check.py"
-        ))
-        .args([&dir.path().join("ours.gguf"), dir.path()])
+fn run(python: &OsStr, script: &str, arguments: &[&Path]) {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/files")
+        .join(script);
+    let output = Command::new(python)
+        .arg(script)
+        .args(arguments)
         .output()
         .unwrap();
     assert!(
         output.status.success(),
         "{}",
         String::from_utf8_lossy(&output.stderr)
+    );
+}
+
+#[test]
+fn every_format_dequantizes_as_python_does() {
+    const LEN: usize = 1 << 19;
+    let Some(python) = python() else { return };
+    let dir = tempfile::tempdir().unwrap();
+    let mut rng = fastrand::Rng::with_seed(11);
+    let formats = || {
+        TensorType::ALL
+            .iter()
+            .copied()
+            .filter(|ty| ty.is_supported())
+    };
+    for ty in formats() {
+        let mut bytes = vec![0; ty.row_bytes(LEN).unwrap()];
+        rng.fill(&mut bytes);
+        fs::write(dir.path().join(format!("{ty}.bin")), bytes).unwrap();
+    }
+    run(&python, "dequantize.py", &[dir.path()]);
+    for ty in formats() {
+        let read = |extension| fs::read(dir.path().join(format!("{ty}.{extension}"))).unwrap();
+        let (mut ours, theirs) = (vec![0.0; LEN], read("f32"));
+        quipu::dequantize(ty, &read("bin"), &mut ours).unwrap();
+        assert_eq!(theirs.len(), 4 * LEN);
+        for (index, (ours, &theirs)) in ours.into_iter().zip(theirs.as_chunks().0).enumerate() {
+            let theirs = f32::from_le_bytes(theirs);
+            assert!(
+                ours == theirs || ours.is_nan() && theirs.is_nan(),
+                "{ty} value {index}: {ours} for {theirs}"
+            );
+        }
+    }
+}
+
+#[test]
+fn python_reads_our_files_and_we_read_its() {
+    let Some(python) = python() else { return };
+    let dir = tempfile::tempdir().unwrap();
+    let (metadata, tensors) = sample();
+    let ours = Writer::write_file(Vec::new(), &metadata, &tensors).unwrap();
+    fs::write(dir.path().join("ours.gguf"), &ours).unwrap();
+    run(
+        &python,
+        "cross_check.py",
+        &[&dir.path().join("ours.gguf"), dir.path()],
     );
 
     assert!(fs::read(dir.path().join("whole.gguf")).unwrap() == ours);

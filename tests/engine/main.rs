@@ -1,0 +1,15 @@
+//! Models and contexts, through the Rust API.
+#![cfg(feature = "tools")]
+
+mod bad_input;
+#[path = "../common/mod.rs"]
+mod common;
+mod llama;
+mod naive;
+
+use common::TinyModel;
+use quipu::{LoadOptions, Model};
+
+fn load(tiny: &TinyModel) -> Model {
+    Model::load(tiny.source(), LoadOptions::default()).unwrap()
+}

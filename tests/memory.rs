@@ -1,0 +1,123 @@
+//! Decoding allocates nothing, and the cache takes memory only as it fills.
+//!
+//! Both are facts about the whole process, so this file is one test.
+#![cfg(feature = "tools")]
+#![allow(unsafe_code)]
+
+mod common;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use common::{TinyModel, weights_of_any_type};
+use quipu::{Context, ContextOptions, LoadOptions, Model, Sampler, SamplerOptions, TensorType};
+
+static ALLOCATOR_CALLS: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+// SAFETY: every call goes on to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATOR_CALLS.fetch_add(1, Relaxed);
+        // SAFETY: the caller's promises are the ones that `System` needs.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        ALLOCATOR_CALLS.fetch_add(1, Relaxed);
+        // SAFETY: as above.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn context(tiny: &TinyModel) -> Context {
+    let mut options = ContextOptions::default();
+    (options.threads, options.context_len) = (3, Some(tiny.context));
+    Context::new(
+        &Model::load(tiny.source(), LoadOptions::default()).unwrap(),
+        &options,
+    )
+    .unwrap()
+}
+
+fn decoding_allocates_nothing(ty: TensorType) {
+    let shape = TinyModel {
+        layers: 1,
+        embedding: 256,
+        feed_forward: 256,
+        head_size: 64,
+        context: 400,
+        ..TinyModel::default()
+    };
+    let mut context = context(&TinyModel {
+        weights: weights_of_any_type(ty),
+        ..shape
+    });
+    let mut sampler = Sampler::new(&SamplerOptions::default()).unwrap();
+    sampler.sample(&[0.0; 272]).unwrap();
+
+    let before = ALLOCATOR_CALLS.load(Relaxed);
+    assert!(before > 0);
+    context.decode(&[7; 250]).unwrap();
+    for _ in 0..80 {
+        let token = sampler.sample(context.last_logits().unwrap()).unwrap();
+        context.decode(&[token]).unwrap();
+    }
+    context.clear();
+    assert_eq!(ALLOCATOR_CALLS.load(Relaxed), before, "{ty}");
+}
+
+#[cfg(target_os = "linux")]
+fn the_cache_takes_memory_as_it_fills() {
+    let megabytes = || {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let line = status
+            .lines()
+            .find(|line| line.starts_with("RssAnon"))
+            .unwrap();
+        line.split_whitespace()
+            .nth(1)
+            .unwrap()
+            .parse::<i64>()
+            .unwrap()
+            / 1024
+    };
+    // 64 KiB a token, so the whole cache would be 4 GiB.
+    let shape = TinyModel {
+        layers: 16,
+        embedding: 32,
+        heads: 8,
+        kv_heads: 8,
+        head_size: 128,
+        context: 65_536,
+        ..TinyModel::default()
+    };
+    let mut context = context(&shape);
+    let empty = megabytes();
+    context.decode(&[1]).unwrap();
+    assert!(megabytes() - empty < 32);
+    context.decode(&[1; 1023]).unwrap();
+    let filled = megabytes();
+    assert!(
+        (64..128).contains(&(filled - empty)),
+        "{filled} from {empty}"
+    );
+    context.clear();
+    context.decode(&[1; 1024]).unwrap();
+    assert!(megabytes() - filled < 4);
+}
+
+#[test]
+fn memory_is_known_beforehand() {
+    TensorType::ALL
+        .iter()
+        .copied()
+        .filter(|ty| ty.is_supported())
+        .for_each(decoding_allocates_nothing);
+    #[cfg(target_os = "linux")]
+    the_cache_takes_memory_as_it_fills();
+}
