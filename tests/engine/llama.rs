@@ -254,7 +254,8 @@ fn rope_scaling_from_the_file_or_the_caller() {
     for (index, (tiny, options, frequencies, gain)) in cases.iter().enumerate() {
         let distance_from =
             |frequencies, gain| distance(tiny, options, 100, &Angles { frequencies, gain });
-        assert!(distance_from(frequencies, *gain) < CLOSE, "case {index}");
+        let distance = distance_from(frequencies, *gain);
+        assert!(distance < CLOSE, "case {index}: {distance}");
         assert!(
             index == 0 || distance_from(&PLAIN, *gain) > 10.0 * CLOSE,
             "case {index} shows nothing"
