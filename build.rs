@@ -1,11 +1,29 @@
-//! Sets `QUIPU_COMMIT` for the compiler.
+//! Generates the C header into `OUT_DIR`, and sets `QUIPU_COMMIT` for the compiler.
 
 use std::env;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 fn main() {
+    generate_header();
     println!("cargo::rustc-env=QUIPU_COMMIT={}", commit());
+}
+
+fn generate_header() {
+    println!("cargo::rerun-if-changed=src/capi");
+    let config = cbindgen::Config::from_file("src/capi/cbindgen.toml")
+        .expect("src/capi/cbindgen.toml should be valid");
+    let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
+    // Only this module is parsed, which is quick and keeps the rest of the crate out of the header.
+    let builder = cbindgen::Builder::new()
+        .with_config(config)
+        .with_src("src/capi/mod.rs");
+    match builder.generate() {
+        Ok(header) => _ = header.write_to_file(out_dir.join("quipu.h")),
+        // The compiler is about to report the same mistake, with its line.
+        Err(error @ cbindgen::Error::ParseSyntaxError { .. }) => println!("cargo::warning={error}"),
+        Err(error) => panic!("cannot generate the C header: {error}"),
+    }
 }
 
 /// The commit being built. Cargo recompiles the crate whenever this script runs again, so

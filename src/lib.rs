@@ -19,6 +19,8 @@ mod text;
 #[cfg(feature = "tools")]
 mod workshop;
 
+mod capi;
+
 #[cfg(feature = "tools")]
 #[doc(hidden)]
 pub mod tools;

@@ -1,0 +1,646 @@
+// Quipu runs GGUF language models on the device.
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//
+// Generated from src/capi by cbindgen: change the Rust source, not this file.
+//
+// These rules hold for every function.
+//
+// Errors.    A call that can fail returns a quipu_status, and leaves its handles as they were when
+//            it fails. Its last argument, `error`, may be NULL. Otherwise it receives NULL on
+//            success, or an error that you own and pass to quipu_error_free.
+// Handles.   You own each handle that you are given, and free it once. A handle keeps alive what
+//            it was made from, so free them in any order. Freeing NULL does nothing. Start no call
+//            on a handle once it may have been freed; a call that is already running finishes.
+// Pointers.  A NULL where a value is needed is an error. An array or a text may be NULL if its
+//            length is 0. Any other pointer must be valid for its type and length. The library
+//            keeps no pointer after the call returns, unless the function says so.
+// Text.      UTF-8, with its length in bytes. Text from the library also ends with a NUL, which
+//            the length does not count.
+// Structs.   Each starts with its size, and later versions only append fields. Set one up with its
+//            _init function, passing sizeof, then change what you need. NULL options mean the
+//            defaults, and so do the fields missing from an older, shorter struct. Fields that
+//            this library does not know, and `reserved` ones, must be zero.
+// Threads.   Any thread may call any function, and many may share a model. A context, a sampler or
+//            a detokenizer takes one call at a time: a second one gets QUIPU_ERROR_BUSY.
+// Callbacks. They must return normally, with no exception and no longjmp.
+
+#ifndef QUIPU_H
+#define QUIPU_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/// The version of this header. It rises by one with each release that adds to it.
+#define QUIPU_ABI_VERSION 1
+
+/// Asks for a new seed for each reply.
+#define QUIPU_SEED_RANDOM UINT64_MAX
+
+/// The tokens that a model has seen so far, with the memory and threads to go on from there.
+typedef struct quipu_context quipu_context;
+
+/// Turns a stream of tokens into whole characters.
+typedef struct quipu_detokenizer quipu_detokenizer;
+
+/// A failure: its status, and a message that names the cause.
+typedef struct quipu_error quipu_error;
+
+/// A model's weights, vocabulary and metadata. It never changes, and threads may share it.
+typedef struct quipu_model quipu_model;
+
+/// Chooses the tokens of a reply.
+typedef struct quipu_sampler quipu_sampler;
+
+/// QUIPU_OK or a QUIPU_ERROR_ code. Later versions may add codes.
+typedef int32_t quipu_status;
+
+/// One of the QUIPU_LOG_ levels.
+typedef uint32_t quipu_log_level;
+
+/// Receives one message, with no newline at its end. The text lasts until the callback returns.
+/// It runs on any thread, one call at a time, and must not call the library.
+typedef void (*quipu_log_callback)(void *user_data,
+                                   quipu_log_level level,
+                                   const char *text,
+                                   size_t text_len);
+
+/// 0 is false and anything else is true. The library gives 0 or 1.
+typedef uint32_t quipu_bool;
+
+/// Hears how much of a load is done, from 0 to 1, on the thread that is loading. Return true to go
+/// on, or false to fail the load with QUIPU_ERROR_CANCELLED.
+typedef quipu_bool (*quipu_progress_callback)(void *user_data, float fraction);
+
+/// Options for loading a model. Every default is 0.
+typedef struct {
+    uint32_t struct_size;
+    /// Copies a file into memory. Otherwise it is mapped, and you must not change it or cut it
+    /// short while it is in use.
+    quipu_bool no_mmap;
+    /// Keeps the weights in RAM. If the system refuses, a warning is logged and the load goes on.
+    quipu_bool mlock;
+    /// Loads only the metadata and the vocabulary, and ignores the other options. Such a model
+    /// can tokenize, but cannot make a context.
+    quipu_bool vocab_only;
+    quipu_progress_callback progress;
+    void *progress_user_data;
+} quipu_model_options;
+
+/// Hears that the library has finished with some memory. It runs on any thread.
+typedef void (*quipu_release_callback)(void *user_data);
+
+/// A GGUF file, or one part of a split one, in your memory. It may have any alignment.
+typedef struct {
+    uint32_t struct_size;
+    uint32_t reserved;
+    const void *data;
+    size_t len;
+    /// May be NULL.
+    quipu_release_callback release;
+    void *release_user_data;
+} quipu_memory_part;
+
+/// A GGUF file, or one part of a split one, within an open regular file.
+typedef struct {
+    uint32_t struct_size;
+    uint32_t reserved;
+    /// A file descriptor, or on Windows a HANDLE. Default: -1, which is none.
+    int64_t descriptor;
+    /// Where the part starts, at any byte. Default: 0.
+    uint64_t offset;
+    /// Its size in bytes. Default: 0, which is the rest of the file.
+    uint64_t len;
+} quipu_file_part;
+
+/// One of the QUIPU_VALUE_ types. Later versions may add types.
+typedef uint32_t quipu_value_type;
+
+/// A metadata value and its key. The fields that do not suit its type are 0. The model owns the
+/// texts, which last until you free its handle.
+typedef struct {
+    /// How many bytes the library filled. It zeroes the rest.
+    uint32_t struct_size;
+    quipu_value_type value_type;
+    const char *key;
+    size_t key_len;
+    /// Set for an integer of either type, if it fits: writers differ over signs.
+    uint64_t uint_value;
+    /// Likewise.
+    int64_t int_value;
+    /// Set for any number.
+    double float_value;
+    const char *text;
+    size_t text_len;
+    size_t array_len;
+    quipu_value_type element_type;
+    quipu_bool bool_value;
+} quipu_metadata_value;
+
+/// A token's index in the model's vocabulary.
+typedef uint32_t quipu_token;
+
+/// What quipu_model_get_info tells.
+typedef struct {
+    /// How many bytes the library filled. It zeroes the rest.
+    uint32_t struct_size;
+    uint32_t reserved;
+    /// The family, such as "llama". It lasts until you free the model's handle.
+    const char *architecture;
+    size_t architecture_len;
+    /// The number of tokens, and so of logits in a row.
+    size_t vocab_size;
+    /// The number of tokens that the model was trained to see at once.
+    size_t trained_context_len;
+    /// The width of the hidden state.
+    size_t embedding_len;
+    size_t layer_count;
+    /// The number of metadata entries.
+    size_t metadata_count;
+    uint64_t parameter_count;
+    /// The size of the tensors as they are stored.
+    uint64_t weight_bytes;
+    /// The start token, or QUIPU_TOKEN_NONE.
+    quipu_token bos_token;
+    /// The end token, or QUIPU_TOKEN_NONE. Others may end a reply too: see
+    /// quipu_token_ends_generation.
+    quipu_token eos_token;
+} quipu_model_info;
+
+/// Options for quipu_tokenize.
+typedef struct {
+    uint32_t struct_size;
+    /// Adds the start and end tokens, if the model asks for them. Default: true.
+    quipu_bool add_special;
+    /// Reads text such as "<|im_end|>" as the special token. Leave it off for users' text.
+    /// Default: false.
+    quipu_bool parse_special;
+} quipu_tokenize_options;
+
+/// One turn of a conversation.
+typedef struct {
+    uint32_t struct_size;
+    uint32_t reserved;
+    /// Usually "system", "user" or "assistant".
+    const char *role;
+    size_t role_len;
+    const char *content;
+    size_t content_len;
+} quipu_message;
+
+/// Options for quipu_tokenize_messages.
+typedef struct {
+    uint32_t struct_size;
+    uint32_t reserved;
+    /// The Jinja source of a chat template. Default: the model's own.
+    const char *source;
+    size_t source_len;
+} quipu_template_options;
+
+/// One of the QUIPU_ROPE_SCALING_ methods, which stretch a model past its trained length.
+typedef uint32_t quipu_rope_scaling;
+
+/// Options for quipu_context_create. In every field, 0 asks for the default.
+typedef struct {
+    uint32_t struct_size;
+    uint32_t reserved;
+    /// The most tokens that the context holds. Default: the trained length, capped at 4,096.
+    size_t context_len;
+    /// The most tokens in one pass, which trades memory for prompt speed. Default: 512.
+    size_t batch_len;
+    /// Threads for generating, your own included. Default: the physical cores, without little ones.
+    uint32_t threads;
+    /// Threads for prompts, your own included. Default: `threads` if set, or else every core.
+    uint32_t batch_threads;
+    /// Default: the model's.
+    quipu_rope_scaling rope_scaling;
+    /// RoPE's base frequency. Default: the model's.
+    float rope_base;
+    /// How many times the trained length is stretched. Default: the model's.
+    float rope_factor;
+    /// The length that YaRN stretches from. Default: the model's.
+    uint32_t yarn_original_len;
+    /// An instruction set to use, such as "scalar", "avx2" or "neon". The logits are the same
+    /// with any. Default: the best, capped by the environment variable QUIPU_ISA.
+    const char *isa;
+    size_t isa_len;
+} quipu_context_options;
+
+/// What quipu_context_get_info tells.
+typedef struct {
+    /// How many bytes the library filled. It zeroes the rest.
+    uint32_t struct_size;
+    uint32_t reserved;
+    /// The most tokens that the context holds.
+    size_t context_len;
+    size_t batch_len;
+    uint32_t threads;
+    uint32_t batch_threads;
+    /// The instruction set in use. The text lasts until you free the context.
+    const char *isa;
+    size_t isa_len;
+} quipu_context_info;
+
+/// Options for quipu_decode.
+typedef struct {
+    uint32_t struct_size;
+    /// How many of the last tokens get a row of logits, from 0 to all of them. Default: 1.
+    uint32_t logits_rows;
+} quipu_decode_options;
+
+/// Options for quipu_sampler_create. The order is top-k, top-p, min-p, then temperature.
+typedef struct {
+    uint32_t struct_size;
+    /// Divides the logits. 0 always takes the likeliest token. Default: 0.8.
+    float temperature;
+    /// Keeps this many of the likeliest tokens. 0 keeps all. Default: 40.
+    uint32_t top_k;
+    /// Keeps the fewest tokens whose probabilities add up to this. 1 keeps all. Default: 0.95.
+    float top_p;
+    /// Drops tokens less likely than this fraction of the likeliest. 0 keeps all. Default: 0.05.
+    float min_p;
+    /// Selects one of several independent replies that share a seed. Default: 0.
+    uint32_t choice;
+    /// A seed gives the same tokens on every platform. Default: QUIPU_SEED_RANDOM.
+    uint64_t seed;
+} quipu_sampler_options;
+
+/// Options for quipu_detokenizer_create.
+typedef struct {
+    uint32_t struct_size;
+    /// Spells out special tokens such as "<|im_end|>", which otherwise give no text.
+    /// Default: false.
+    quipu_bool show_special;
+    /// The tokens start a text rather than continue one, so drop the space that a SentencePiece
+    /// vocabulary puts before the first word. Default: false.
+    quipu_bool whole_text;
+} quipu_detokenizer_options;
+
+/// The call succeeded.
+#define QUIPU_OK 0
+
+/// An argument is NULL, out of range or does not suit the model.
+#define QUIPU_ERROR_INVALID_ARGUMENT 1
+
+/// The system could not open, read, map or write a file.
+#define QUIPU_ERROR_IO 2
+
+/// A file is not GGUF at all.
+#define QUIPU_ERROR_NOT_GGUF 3
+
+/// A file ends before its contents do.
+#define QUIPU_ERROR_TRUNCATED 4
+
+/// A file contradicts itself or its format.
+#define QUIPU_ERROR_MALFORMED 5
+
+/// A file or an option needs something that this library lacks.
+#define QUIPU_ERROR_UNSUPPORTED 6
+
+/// The system refused memory or a thread.
+#define QUIPU_ERROR_OUT_OF_MEMORY 7
+
+/// The tokens do not fit in the context.
+#define QUIPU_ERROR_CONTEXT_FULL 8
+
+/// You asked to stop.
+#define QUIPU_ERROR_CANCELLED 9
+
+/// Another call is using the handle. Try again when it has returned.
+#define QUIPU_ERROR_BUSY 10
+
+/// A fault in the library. Free the context, sampler or detokenizer that the call was using.
+#define QUIPU_ERROR_INTERNAL 11
+
+/// The result does not fit in your buffer. The call has told you the size that it needs.
+#define QUIPU_ERROR_BUFFER_TOO_SMALL 12
+
+/// Nothing has that name.
+#define QUIPU_ERROR_NOT_FOUND 13
+
+/// A failure that no call could report.
+#define QUIPU_LOG_ERROR 1
+
+/// Something works, but not as you asked.
+#define QUIPU_LOG_WARNING 2
+
+/// What was loaded and chosen.
+#define QUIPU_LOG_INFO 3
+
+/// Detail for bug reports.
+#define QUIPU_LOG_DEBUG 4
+
+/// An unsigned integer of any width.
+#define QUIPU_VALUE_UINT 1
+
+/// A signed integer of any width.
+#define QUIPU_VALUE_INT 2
+
+/// A floating-point number of any width.
+#define QUIPU_VALUE_FLOAT 3
+
+/// True or false.
+#define QUIPU_VALUE_BOOL 4
+
+/// Text. Bytes in the file that are not UTF-8 appear as U+FFFD.
+#define QUIPU_VALUE_TEXT 5
+
+/// A list of values of one type.
+#define QUIPU_VALUE_ARRAY 6
+
+/// Stands for a token that the model does not have.
+#define QUIPU_TOKEN_NONE UINT32_MAX
+
+/// Whichever method the file names.
+#define QUIPU_ROPE_SCALING_MODEL 0
+
+/// No stretching.
+#define QUIPU_ROPE_SCALING_NONE 1
+
+/// Positions are divided by the factor.
+#define QUIPU_ROPE_SCALING_LINEAR 2
+
+/// YaRN.
+#define QUIPU_ROPE_SCALING_YARN 3
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/// The QUIPU_ABI_VERSION that the library was built with. It has everything in a header of that
+/// version or lower. Any thread may call this.
+uint32_t quipu_abi_version(void);
+
+/// The library's release, such as "0.1.0". The text is static, and `len` may be NULL. Any thread
+/// may call this.
+const char *quipu_version(size_t *len);
+
+/// The status that the failed call returned, or QUIPU_OK for NULL. Any thread may call this.
+quipu_status quipu_error_status(const quipu_error *error);
+
+/// A line of English that names the cause, or "" for NULL. It is for people, and its wording may
+/// change. The error owns the text, and `len` may be NULL. Any thread may call this.
+const char *quipu_error_message(const quipu_error *error, size_t *len);
+
+/// Frees an error and its message. Any thread may call this.
+void quipu_error_free(quipu_error *error);
+
+/// Sends the whole process's messages of `max_level` or more severe to `callback`. NULL turns
+/// them off, which is how the library starts, and then `max_level` is ignored.
+///
+/// The library keeps `callback` and `user_data` until you replace them. Once this returns, the
+/// old callback is not running and never runs again. Any thread may call this.
+///
+/// A Rust program that links the crate and has set a logger for `log` gets the messages there,
+/// and QUIPU_ERROR_UNSUPPORTED here.
+quipu_status quipu_set_log_callback(quipu_log_callback callback,
+                                    void *user_data,
+                                    quipu_log_level max_level,
+                                    quipu_error **error);
+
+/// Sets your `options` to the defaults. Pass their sizeof. Any thread may call this.
+void quipu_model_options_init(quipu_model_options *options, size_t size);
+
+/// Loads a GGUF file. For a split model give the first part, and the others are found beside it.
+/// The path is UTF-8, or on Unix any bytes that name a file.
+///
+/// You own the model and pass it to quipu_model_free. `*model` is NULL on failure. Any thread may
+/// call this.
+quipu_status quipu_model_load(const char *path,
+                              size_t path_len,
+                              const quipu_model_options *options,
+                              quipu_model **model,
+                              quipu_error **error);
+
+/// Sets your `part` to an empty one. Pass its sizeof. Any thread may call this.
+void quipu_memory_part_init(quipu_memory_part *part, size_t size);
+
+/// As quipu_model_load, from memory: one part, or all of a split model's in order.
+///
+/// The bytes are used in place. Keep them unchanged until the model and everything made from it
+/// is freed. A part's `release` is called exactly once, when the library has finished with that
+/// part, which may be before this returns. If the load fails it is never called, and the memory
+/// is yours again.
+quipu_status quipu_model_load_memory(const quipu_memory_part *parts,
+                                     size_t part_count,
+                                     const quipu_model_options *options,
+                                     quipu_model **model,
+                                     quipu_error **error);
+
+/// Sets your `part` to the defaults. Pass its sizeof. Any thread may call this.
+void quipu_file_part_init(quipu_file_part *part, size_t size);
+
+/// As quipu_model_load, from open files such as an uncompressed Android asset: one part, or all of
+/// a split model's in order.
+///
+/// The descriptors stay yours, and you may close them once this returns. Their file positions do
+/// not move.
+quipu_status quipu_model_load_descriptors(const quipu_file_part *parts,
+                                          size_t part_count,
+                                          const quipu_model_options *options,
+                                          quipu_model **model,
+                                          quipu_error **error);
+
+/// Fills your `value` with the metadata at `key`, such as "general.name", or gives
+/// QUIPU_ERROR_NOT_FOUND. Pass its sizeof as `value_size`. Any thread may call this.
+quipu_status quipu_model_get_metadata(const quipu_model *model,
+                                      const char *key,
+                                      size_t key_len,
+                                      quipu_metadata_value *value,
+                                      size_t value_size,
+                                      quipu_error **error);
+
+/// As quipu_model_get_metadata, for the entry at `index` in the file's order. The model's info has
+/// their number.
+quipu_status quipu_model_get_metadata_at(const quipu_model *model,
+                                         size_t index,
+                                         quipu_metadata_value *value,
+                                         size_t value_size,
+                                         quipu_error **error);
+
+/// As quipu_model_get_metadata, for element `index` of the array at `key`. The first call for an
+/// array decodes all of it, into memory that the model's handle keeps. An element that is itself an
+/// array shows only its length and type.
+quipu_status quipu_model_get_metadata_element(const quipu_model *model,
+                                              const char *key,
+                                              size_t key_len,
+                                              size_t index,
+                                              quipu_metadata_value *value,
+                                              size_t value_size,
+                                              quipu_error **error);
+
+/// Fills your `info`, which needs no setting up: pass its sizeof as `info_size`. Any thread may
+/// call this.
+quipu_status quipu_model_get_info(const quipu_model *model,
+                                  quipu_model_info *info,
+                                  size_t info_size,
+                                  quipu_error **error);
+
+/// Frees your handle and the text that it lent you. The weights stay until everything made from
+/// the model is freed too. Any thread may call this, even while its contexts are working.
+void quipu_model_free(quipu_model *model);
+
+/// Sets your `options` to the defaults. Pass their sizeof. Any thread may call this.
+void quipu_tokenize_options_init(quipu_tokenize_options *options, size_t size);
+
+/// Writes the text's tokens to your buffer, which has room for `capacity`, and their number to
+/// `*token_count`. If they do not fit, only the number is written and the status is
+/// QUIPU_ERROR_BUFFER_TOO_SMALL, so a NULL buffer of capacity 0 measures the text. Any thread may
+/// call this.
+quipu_status quipu_tokenize(const quipu_model *model,
+                            const char *text,
+                            size_t text_len,
+                            const quipu_tokenize_options *options,
+                            quipu_token *tokens,
+                            size_t capacity,
+                            size_t *token_count,
+                            quipu_error **error);
+
+/// Sets your `message` to an empty one. Pass its sizeof. Any thread may call this.
+void quipu_message_init(quipu_message *message, size_t size);
+
+/// Sets your `options` to the defaults. Pass their sizeof. Any thread may call this.
+void quipu_template_options_init(quipu_template_options *options, size_t size);
+
+/// Lays out a conversation with the chat template, and gives the prompt for the assistant's next
+/// turn. Nothing in a message becomes a special token. Your buffer is used as in quipu_tokenize.
+/// Any thread may call this.
+quipu_status quipu_tokenize_messages(const quipu_model *model,
+                                     const quipu_message *messages,
+                                     size_t message_count,
+                                     const quipu_template_options *options,
+                                     quipu_token *tokens,
+                                     size_t capacity,
+                                     size_t *token_count,
+                                     quipu_error **error);
+
+/// Sets your `options` to the defaults. Pass their sizeof. Any thread may call this.
+void quipu_context_options_init(quipu_context_options *options, size_t size);
+
+/// Makes an empty context, which you own and pass to quipu_context_free. It keeps the model
+/// alive. `*context` is NULL on failure. Any thread may call this.
+quipu_status quipu_context_create(const quipu_model *model,
+                                  const quipu_context_options *options,
+                                  quipu_context **context,
+                                  quipu_error **error);
+
+/// Fills your `info`, which needs no setting up: pass its sizeof as `info_size`. One thread at a
+/// time may use the context.
+quipu_status quipu_context_get_info(const quipu_context *context,
+                                    quipu_context_info *info,
+                                    size_t info_size,
+                                    quipu_error **error);
+
+/// Sets your `options` to the defaults. Pass their sizeof. Any thread may call this.
+void quipu_decode_options_init(quipu_decode_options *options, size_t size);
+
+/// Appends one or more tokens to the context and computes the logits that follow them. The library
+/// does the batching. If they do not all fit, none is taken: QUIPU_ERROR_CONTEXT_FULL.
+///
+/// It works on your thread until it is done. One thread at a time may use the context.
+quipu_status quipu_decode(quipu_context *context,
+                          const quipu_token *tokens,
+                          size_t token_count,
+                          const quipu_decode_options *options,
+                          quipu_error **error);
+
+/// Lends the last decode's logits: `*count` floats, in one row of `vocab_size` for each token that
+/// got one. It is an error if there are none.
+///
+/// The context owns them. They last until you decode, truncate, clear or free it. One thread at a
+/// time may use the context.
+quipu_status quipu_context_get_logits(const quipu_context *context,
+                                      const float **logits,
+                                      size_t *count,
+                                      quipu_error **error);
+
+/// Tells how many tokens the context holds now. One thread at a time may use the context.
+quipu_status quipu_context_get_token_count(const quipu_context *context,
+                                           size_t *token_count,
+                                           quipu_error **error);
+
+/// Keeps the first `token_count` tokens, which must not be more than it holds, and forgets the
+/// rest. If any are forgotten, so are the logits. One thread at a time may use the context.
+quipu_status quipu_context_truncate(quipu_context *context,
+                                    size_t token_count,
+                                    quipu_error **error);
+
+/// Forgets every token. One thread at a time may use the context.
+quipu_status quipu_context_clear(quipu_context *context, quipu_error **error);
+
+/// Frees a context and its logits, and ends its threads. Any thread may call this. If a call is
+/// running on the context, all of that happens when that call returns.
+void quipu_context_free(quipu_context *context);
+
+/// Sets your `options` to the defaults. Pass their sizeof. Any thread may call this.
+void quipu_sampler_options_init(quipu_sampler_options *options, size_t size);
+
+/// Makes a sampler for the model's vocabulary, which you own and pass to quipu_sampler_free.
+/// `*sampler` is NULL on failure. Any thread may call this.
+quipu_status quipu_sampler_create(const quipu_model *model,
+                                  const quipu_sampler_options *options,
+                                  quipu_sampler **sampler,
+                                  quipu_error **error);
+
+/// Chooses the token that follows the context's last one. Pass it to quipu_decode to go on. One
+/// thread at a time may use the sampler, and one the context.
+quipu_status quipu_sample(quipu_sampler *sampler,
+                          const quipu_context *context,
+                          quipu_token *token,
+                          quipu_error **error);
+
+/// Chooses a token from a row of `vocab_size` logits that you give, such as an edited copy of the
+/// context's. -INFINITY bans a token. One thread at a time may use the sampler.
+quipu_status quipu_sample_logits(quipu_sampler *sampler,
+                                 const float *logits,
+                                 size_t count,
+                                 quipu_token *token,
+                                 quipu_error **error);
+
+/// Starts a new reply, with a new seed unless the options gave one. One thread at a time may use
+/// the sampler.
+quipu_status quipu_sampler_reset(quipu_sampler *sampler, quipu_error **error);
+
+/// Frees a sampler. Any thread may call this.
+void quipu_sampler_free(quipu_sampler *sampler);
+
+/// Sets your `options` to the defaults. Pass their sizeof. Any thread may call this.
+void quipu_detokenizer_options_init(quipu_detokenizer_options *options, size_t size);
+
+/// Makes a detokenizer, which you own and pass to quipu_detokenizer_free. It keeps the model
+/// alive. `*detokenizer` is NULL on failure. Any thread may call this.
+quipu_status quipu_detokenizer_create(const quipu_model *model,
+                                      const quipu_detokenizer_options *options,
+                                      quipu_detokenizer **detokenizer,
+                                      quipu_error **error);
+
+/// Adds tokens to the stream, and lends the characters that they complete, which may be none. The
+/// start of a character is held back until the rest comes. Invalid bytes become U+FFFD.
+///
+/// The detokenizer owns the text, which lasts until your next call on it. One thread at a time may
+/// use the detokenizer.
+quipu_status quipu_detokenize(quipu_detokenizer *detokenizer,
+                              const quipu_token *tokens,
+                              size_t token_count,
+                              const char **text,
+                              size_t *text_len,
+                              quipu_error **error);
+
+/// Ends the stream and starts a new one. Lends U+FFFD if it ended inside a character, and
+/// otherwise "". Ownership and threads are as for quipu_detokenize.
+quipu_status quipu_detokenizer_finish(quipu_detokenizer *detokenizer,
+                                      const char **text,
+                                      size_t *text_len,
+                                      quipu_error **error);
+
+/// Frees a detokenizer and its text. Any thread may call this.
+void quipu_detokenizer_free(quipu_detokenizer *detokenizer);
+
+/// Whether the model ends its reply with this token. It is false for a NULL model and for a token
+/// outside the vocabulary. Any thread may call this.
+quipu_bool quipu_token_ends_generation(const quipu_model *model, quipu_token token);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* QUIPU_H */

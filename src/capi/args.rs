@@ -1,0 +1,108 @@
+//! Checked conversions between C's pointers and Rust's references.
+//!
+//! `name` is the argument's name in the header. A borrow must end before the call returns.
+
+use std::ffi::c_char;
+use std::{slice, str};
+
+use crate::error::{Result, ensure, error, try_with_capacity};
+
+/// Checks all that can be checked about an array of `len` items.
+pub(super) fn check_array<T>(items: *const T, len: usize, name: &str) -> Result<()> {
+    if len > 0 {
+        ensure!(!items.is_null(), InvalidArgument, "{name} is NULL");
+        ensure!(items.is_aligned(), InvalidArgument, "{name} is misaligned");
+        ensure!(
+            len <= isize::MAX as usize / size_of::<T>(),
+            InvalidArgument,
+            "{name} has the impossible length {len}"
+        );
+    }
+    Ok(())
+}
+
+/// # Safety
+/// `items` is null or points to `len` items.
+pub(super) unsafe fn array<'a, T>(items: *const T, len: usize, name: &str) -> Result<&'a [T]> {
+    check_array(items, len, name)?;
+    if len == 0 {
+        return Ok(&[]);
+    }
+    // SAFETY: Checked above, and the caller vouches for the rest.
+    Ok(unsafe { slice::from_raw_parts(items, len) })
+}
+
+/// # Safety
+/// `text` is null or points to `len` bytes.
+pub(super) unsafe fn text<'a>(text: *const c_char, len: usize, name: &str) -> Result<&'a str> {
+    // SAFETY: The caller's promise is the one that `array` needs.
+    let bytes = unsafe { array(text.cast::<u8>(), len, name) }?;
+    str::from_utf8(bytes).map_err(|invalid| {
+        let at = invalid.valid_up_to();
+        error!(InvalidArgument, "{name} is not UTF-8 at byte {at}")
+    })
+}
+
+/// Borrows an output, after setting it to what it should hold if the call fails.
+///
+/// # Safety
+/// `place` is null or writable.
+pub(super) unsafe fn output<'a, T>(place: *mut T, on_failure: T, name: &str) -> Result<&'a mut T> {
+    check_array(place, 1, name)?;
+    // SAFETY: Checked above, and the write initializes it before it is borrowed.
+    unsafe {
+        place.write(on_failure);
+        Ok(&mut *place)
+    }
+}
+
+/// Hands out `terminated`, which ends with a NUL, and writes its length unless `len` is null.
+///
+/// # Safety
+/// `len` is null or writable.
+pub(super) unsafe fn lend(terminated: &str, len: *mut usize) -> *const c_char {
+    if !len.is_null() {
+        // SAFETY: The caller says that it is writable.
+        unsafe { len.write_unaligned(terminated.len().saturating_sub(1)) };
+    }
+    terminated.as_ptr().cast()
+}
+
+/// Text for the host to read: it is always followed by a NUL.
+#[derive(Default)]
+pub(super) struct Terminated(Vec<u8>);
+
+impl Terminated {
+    pub fn new(text: &str) -> Result<Self> {
+        let mut terminated = Self(try_with_capacity(text.len() + 1, "text")?);
+        terminated.push(text)?;
+        Ok(terminated)
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    pub fn push(&mut self, text: &str) -> Result<()> {
+        let len = self.len();
+        let more = text.len() + usize::from(self.0.is_empty());
+        (self.0.try_reserve(more))
+            .map_err(|_| error!(OutOfMemory, "cannot allocate {} bytes for text", len + more))?;
+        self.0.truncate(len);
+        self.0.extend_from_slice(text.as_bytes());
+        self.0.push(0);
+        Ok(())
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len().saturating_sub(1)
+    }
+
+    pub fn as_ptr(&self) -> *const c_char {
+        if self.0.is_empty() {
+            c"".as_ptr()
+        } else {
+            self.0.as_ptr().cast()
+        }
+    }
+}

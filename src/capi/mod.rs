@@ -1,0 +1,33 @@
+//! The C ABI. `build.rs` turns the public items here, with their comments, into `quipu.h`.
+//!
+//! "The header's rules" in safety comments are those at the top of `cbindgen.toml`: a pointer is
+//! either null or valid for its type and length, and a handle has not been freed.
+
+#![allow(unsafe_code, non_camel_case_types)]
+
+mod args;
+mod guard;
+mod handle;
+mod sized;
+
+// The header lists these in the order given here, which the blank lines keep rustfmt from sorting.
+mod version;
+
+mod error;
+mod logging;
+
+mod load;
+mod metadata;
+mod model;
+mod tokenize;
+
+mod context;
+mod sampler;
+
+mod detokenize;
+
+/// A token's index in the model's vocabulary.
+pub type quipu_token = u32;
+
+/// 0 is false and anything else is true. The library gives 0 or 1.
+pub type quipu_bool = u32;

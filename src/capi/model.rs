@@ -1,0 +1,121 @@
+//! The model handle, and the facts that it gives.
+
+use std::ffi::c_char;
+
+use super::args::Terminated;
+use super::error::{quipu_error, quipu_status};
+use super::metadata::LentEntries;
+use super::sized::{self, growable};
+use super::{guard, handle, quipu_token};
+use crate::Model;
+use crate::error::Result;
+
+/// Stands for a token that the model does not have.
+pub const QUIPU_TOKEN_NONE: quipu_token = u32::MAX;
+
+/// A model's weights, vocabulary and metadata. It never changes, and threads may share it.
+pub struct quipu_model {
+    pub(super) model: Model,
+    pub(super) metadata: LentEntries,
+    architecture: Terminated,
+}
+
+impl quipu_model {
+    pub(super) fn new(model: Model) -> Result<Self> {
+        Ok(Self {
+            architecture: Terminated::new(model.architecture())?,
+            metadata: LentEntries::default(),
+            model,
+        })
+    }
+
+    fn info(&self) -> quipu_model_info {
+        let model = &self.model;
+        let tokenizer = model.tokenizer().ok();
+        quipu_model_info {
+            struct_size: 0,
+            reserved: 0,
+            architecture: self.architecture.as_ptr(),
+            architecture_len: self.architecture.len(),
+            vocab_size: model.vocab_size(),
+            trained_context_len: model.trained_context_len(),
+            embedding_len: model.embedding_len(),
+            layer_count: model.layer_count(),
+            metadata_count: model.metadata().len(),
+            parameter_count: model.parameter_count(),
+            weight_bytes: model.weight_bytes(),
+            bos_token: tokenizer.and_then(|t| t.bos()).unwrap_or(QUIPU_TOKEN_NONE),
+            eos_token: tokenizer.and_then(|t| t.eos()).unwrap_or(QUIPU_TOKEN_NONE),
+        }
+    }
+}
+
+/// What quipu_model_get_info tells.
+#[repr(C)]
+#[derive(Default)]
+pub struct quipu_model_info {
+    /// How many bytes the library filled. It zeroes the rest.
+    pub struct_size: u32,
+    pub reserved: u32,
+    /// The family, such as "llama". It lasts until you free the model's handle.
+    pub architecture: *const c_char,
+    pub architecture_len: usize,
+    /// The number of tokens, and so of logits in a row.
+    pub vocab_size: usize,
+    /// The number of tokens that the model was trained to see at once.
+    pub trained_context_len: usize,
+    /// The width of the hidden state.
+    pub embedding_len: usize,
+    pub layer_count: usize,
+    /// The number of metadata entries.
+    pub metadata_count: usize,
+    pub parameter_count: u64,
+    /// The size of the tensors as they are stored.
+    pub weight_bytes: u64,
+    /// The start token, or QUIPU_TOKEN_NONE.
+    pub bos_token: quipu_token,
+    /// The end token, or QUIPU_TOKEN_NONE. Others may end a reply too: see
+    /// quipu_token_ends_generation.
+    pub eos_token: quipu_token,
+}
+
+growable!(quipu_model_info {
+    reserved,
+    architecture,
+    architecture_len,
+    vocab_size,
+    trained_context_len,
+    embedding_len,
+    layer_count,
+    metadata_count,
+    parameter_count,
+    weight_bytes,
+    bos_token,
+    eos_token,
+});
+
+/// Fills your `info`, which needs no setting up: pass its sizeof as `info_size`. Any thread may
+/// call this.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn quipu_model_get_info(
+    model: *const quipu_model,
+    info: *mut quipu_model_info,
+    info_size: usize,
+    error: *mut *mut quipu_error,
+) -> quipu_status {
+    // SAFETY: The header's rules cover every pointer.
+    unsafe {
+        guard::entry(error, || {
+            let model = handle::share(model, "model")?;
+            Ok(sized::fill(info, info_size, &model.info(), "info")?)
+        })
+    }
+}
+
+/// Frees your handle and the text that it lent you. The weights stay until everything made from
+/// the model is freed too. Any thread may call this, even while its contexts are working.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn quipu_model_free(model: *mut quipu_model) {
+    // SAFETY: The host gives up its handle.
+    unsafe { handle::free(model) }
+}

@@ -1,0 +1,55 @@
+//! Runs each scenario of the C program in `client/`, against the shared and the static library.
+
+use std::fs;
+use std::sync::LazyLock;
+
+use crate::fixtures;
+use crate::toolchain::{Program, in_repository};
+
+static CLIENT: LazyLock<Program> = LazyLock::new(|| {
+    let files = fs::read_dir(in_repository("tests/c_api/client")).unwrap();
+    let sources: Vec<_> = files
+        .map(|file| file.unwrap().path())
+        .filter(|path| path.extension().is_some_and(|extension| extension == "c"))
+        .collect();
+    let version = concat!("-DPACKAGE_VERSION=\"", env!("CARGO_PKG_VERSION"), "\"");
+    Program::build(
+        "client",
+        &sources,
+        &["-std=c11", "-D_DEFAULT_SOURCE", "-g", version],
+    )
+});
+
+fn check(scenario: &str) {
+    for (linkage, mut client) in CLIENT.commands() {
+        let folder = fixtures::folder();
+        let output = client.arg(scenario).current_dir(&folder).output().unwrap();
+        // A scenario that passes prints nothing, so any output would be the library's.
+        let printed = [output.stdout, output.stderr].concat();
+        assert!(
+            output.status.success() && printed.is_empty(),
+            "{linkage:?} library, {}:\n{}",
+            output.status,
+            String::from_utf8_lossy(&printed)
+        );
+    }
+}
+
+macro_rules! scenarios {
+    ($($name:ident),+ $(,)?) => {$(
+        #[test]
+        fn $name() {
+            check(stringify!($name));
+        }
+    )+};
+}
+
+scenarios! {
+    version, model_info, metadata,
+    load_options, memory, descriptors, split_files, damaged_files,
+    tokenizing, messages, detokenizing,
+    context_options, decoding, sampling,
+    older_structs, newer_structs,
+    null_arguments, bad_values, free_order,
+    busy, free_during_a_call, shared_model, logging, replacing_the_log_callback,
+}
