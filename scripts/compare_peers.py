@@ -4,6 +4,9 @@
 A shared machine's speed drifts from minute to minute, so the engines run in turn, one repetition
 each per round, and the figure to trust is the median of the per-round ratios. Build the peers for
 the native processor, and run nothing else meanwhile.
+
+With --screen, only the first round runs every peer mode. In each cell, later rounds run the modes
+that came within 15% of that cell's best peer, and any that --keep names.
 """
 
 from __future__ import annotations
@@ -14,10 +17,20 @@ import platform
 import statistics
 import subprocess
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 OURS = "quipu"
+SCREEN_MARGIN = 0.15
+
+# Our JSON field: its column, and the scale and format of its values.
+CEILINGS = {
+    "read_ceiling": ("Peak GB/s", 1e-9, ".1f"),
+    "read_share": ("Read share", 1, ".0%"),
+    "int8_ceiling": ("Peak GOP/s", 1e-9, ".0f"),
+    "int8_share": ("Int8 share", 1, ".0%"),
+}
 
 # Mode: the option that gives its binary, and the flags that select it.
 PEER_MODES: dict[str, tuple[str, tuple[str, ...]]] = {
@@ -47,30 +60,59 @@ class Test:
         return f"{name} @ d{self.depth}" if self.depth else name
 
 
+@dataclass
+class Cell:
+    """A test's figures, round by round."""
+
+    test: Test
+    speeds: dict[str, list[float]] = field(default_factory=dict)
+    ceilings: dict[str, list[float]] = field(default_factory=dict)
+    screened_out: list[str] = field(default_factory=list)
+
+    def add(self, engine: str, row: dict[str, Any]) -> None:
+        self.speeds.setdefault(engine, []).append(row["avg_ts"])
+        if engine == OURS:
+            for key in CEILINGS:
+                self.ceilings.setdefault(key, []).append(row[key])
+
+    def screen(self, keep: list[str]) -> None:
+        first = {name: rounds[0] for name, rounds in self.speeds.items() if name != OURS}
+        floor = (1 - SCREEN_MARGIN) * max(first.values(), default=0)
+        self.screened_out = [name for name in first if first[name] < floor and name not in keep]
+
+
 @dataclass(frozen=True)
 class Engine:
     name: str
     command: tuple[str, ...]
-    # ik_llama.cpp has no -d. Its -gp times generation after a prompt, but nothing times a prompt.
-    has_depth_flag: bool = True
+    # ik_llama.cpp has no -d. Its -gp times generation after a prompt, but nothing times a prompt
+    # there: as the difference of two long prompts, it would carry ten times their noise.
+    is_ik: bool = False
 
-    def test_flags(self, test: Test) -> list[str] | None:
-        """The flags that run `test`, or None if this engine cannot."""
-        sizes = ["-p", str(test.prompt), "-n", str(test.generate)]
-        if not test.depth:
-            return sizes
-        if self.has_depth_flag:
-            return [*sizes, "-d", str(test.depth)]
-        if test.generate:
-            return ["-p", "0", "-n", "0", "-gp", f"{test.depth},{test.generate}"]
-        return None
+    def can_run(self, test: Test) -> bool:
+        return not (self.is_ik and test.depth and test.prompt)
 
-    def measure(self, test: Test, threads: int) -> float | None:
-        """Tokens per second in one repetition, or None if this engine cannot run `test`."""
-        flags = self.test_flags(test)
-        if flags is None:
-            return None
-        command = [*self.command, "-m", test.model, "-t", str(threads), *flags]
+    def test_flags(self, tests: list[Test], warm_up_prompts: bool) -> list[str]:
+        """The flags that run `tests`, which share a model and a depth."""
+        depth = tests[0].depth
+        if self.is_ik and depth:
+            pairs = [word for test in tests for word in ("-gp", f"{depth},{test.generate}")]
+            return ["-p", "0", "-n", "0", *pairs]
+        prompts = ",".join(str(test.prompt) for test in tests if test.prompt)
+        generations = ",".join(str(test.generate) for test in tests if test.generate)
+        flags = ["-p", prompts or "0", "-n", generations or "0"]
+        if depth:
+            flags += ["-d", str(depth)]
+        if prompts and not warm_up_prompts:
+            flags += ["-w", "0"] if self.is_ik else ["--no-warmup"]
+        return flags
+
+    def measure(self, tests: list[Test], args: argparse.Namespace) -> list[dict[str, Any]]:
+        """The JSON row of one repetition of each test. One process fills their depth once."""
+        command = [*self.command, "-m", tests[0].model, "-t", str(args.threads)]
+        command += self.test_flags(tests, not args.no_warmup)
+        if args.ubatch:
+            command += ["-ub", str(args.ubatch)]
         command += ["-ngl", "0", "-r", "1", "-o", "json"]
         try:
             done = subprocess.run(
@@ -81,63 +123,100 @@ class Engine:
         if done.returncode != 0:
             last_line = done.stderr.strip().rpartition("\n")[2]
             raise BenchError(f"{self.name} exited with {done.returncode}: {last_line}")
-        return read_speed(self.name, done.stdout)
+        rows = read_rows(done.stdout)
+        sizes = [(t.depth if self.is_ik and t.depth else t.prompt, t.generate) for t in tests]
+        for test, size in zip(tests, sizes, strict=True):
+            if size not in rows:
+                tail = done.stdout[-200:]
+                raise BenchError(f"{self.name} printed no speed for {test.label}: {tail!r}")
+        return [rows[size] for size in sizes]
 
 
-# For each test and engine, the speed in every round.
-Speeds = dict[Test, dict[str, list[float]]]
-
-
-def read_speed(engine: str, output: str) -> float:
-    # A peer may log to standard output around its JSON, so look for the one row.
+def read_rows(output: str) -> dict[tuple[int, int], dict[str, Any]]:
+    """The results in `output`, by the lengths of their prompt and generation."""
+    # A peer may log to standard output around its JSON, so look for the rows.
     decoder = json.JSONDecoder()
+    rows = {}
     for start in (index for index, char in enumerate(output) if char == "{"):
         try:
-            speed = float(decoder.raw_decode(output, start)[0]["avg_ts"])
+            row = decoder.raw_decode(output, start)[0]
+            if row["avg_ts"] > 0:
+                rows[row["n_prompt"], row["n_gen"]] = row
         except (ValueError, KeyError, TypeError):
             continue
-        if speed > 0:
-            return speed
-    raise BenchError(f"{engine} printed no speed: {output[-200:]!r}")
+    return rows
 
 
-def run_rounds(engines: list[Engine], tests: list[Test], threads: int, rounds: int) -> Speeds:
-    speeds: Speeds = {test: {} for test in tests}
-    for round_index in range(rounds):
-        # Each round starts with another engine, so that none always follows the same neighbour.
-        first = round_index % len(engines)
-        for test in tests:
-            for engine in engines[first:] + engines[:first]:
-                speed = engine.measure(test, threads)
-                if speed is None:
-                    continue
-                speeds[test].setdefault(engine.name, []).append(speed)
-                subject = f"{Path(test.model).name} {test.label} {engine.name}"
-                print(f"round {round_index + 1}/{rounds}: {subject} {speed:.2f}", file=sys.stderr)
-    return speeds
+def run_rounds(engines: list[Engine], cells: list[Cell], args: argparse.Namespace) -> None:
+    """Fills `cells`, which share a model and a depth."""
+    for index in range(args.rounds):
+        # Each round starts with another engine, so that none always has the same place.
+        first = index % len(engines)
+        for engine in engines[first:] + engines[:first]:
+            due = [c for c in cells if engine.can_run(c.test) and engine.name not in c.screened_out]
+            rows = engine.measure([cell.test for cell in due], args) if due else []
+            for cell, row in zip(due, rows, strict=True):
+                cell.add(engine.name, row)
+                subject = f"{Path(cell.test.model).name} {cell.test.label} {engine.name}"
+                progress = f"round {index + 1}/{args.rounds}: {subject} {row['avg_ts']:.2f}"
+                print(progress, file=sys.stderr)
+        if args.screen and index == 0:
+            for cell in cells:
+                cell.screen(args.keep)
 
 
 def median_ratio(ours: list[float], theirs: list[float]) -> float:
-    return statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
+    # A mode that was screened out has only the first round.
+    return statistics.median(a / b for a, b in zip(ours, theirs, strict=False))
 
 
-def table_row(test: Test, speeds: dict[str, list[float]], peers: list[str]) -> list[str]:
-    ours = speeds[OURS]
+def table_row(cell: Cell, peers: list[str]) -> list[str]:
+    speeds = cell.speeds
     medians = {name: statistics.median(rounds) for name, rounds in speeds.items()}
-    ratios = {name: median_ratio(ours, speeds[name]) for name in peers if name in speeds}
-    row = [Path(test.model).name, test.label, f"{medians[OURS]:.1f}"]
-    row += [
-        f"{medians[name]:.1f} ({ratios[name]:.2f}x)" if name in ratios else "n/a" for name in peers
-    ]
-    best = max(ratios, key=lambda name: medians[name], default=None)
-    return [*row, f"**{ratios[best]:.2f}x** ({best})" if best else "n/a"]
+    ratios = {name: median_ratio(speeds[OURS], speeds[name]) for name in peers if name in speeds}
+    row = [Path(cell.test.model).name, cell.test.label, f"{medians[OURS]:.1f}"]
+    for name in peers:
+        mark = " [1]" if name in cell.screened_out else ""
+        row.append(f"{medians[name]:.1f} ({ratios[name]:.2f}x){mark}" if name in ratios else "n/a")
+    finalists = [name for name in ratios if name not in cell.screened_out]
+    best = max(finalists, key=lambda name: medians[name], default=None)
+    row.append(f"**{ratios[best]:.2f}x** ({best})" if best else "n/a")
+    for key, (_, scale, form) in CEILINGS.items():
+        row.append(format(scale * statistics.median(cell.ceilings[key]), form))
+    return row
 
 
-def table(speeds: Speeds, peers: list[str]) -> str:
+def print_row(row: list[str]) -> None:
+    print(f"| {' | '.join(row)} |", flush=True)
+
+
+def print_head(cpu: str, peers: list[str], args: argparse.Namespace) -> None:
+    settings = [cpu, f"{args.threads} threads", f"{args.rounds} rounds"]
+    if args.ubatch:
+        settings.append(f"passes of {args.ubatch} tokens")
+    if args.no_warmup:
+        settings.append("no warm-up for prompts")
+    print(f"{', '.join(settings)}.")
+    print("Median tokens per second, with the median ratio of Quipu to that peer.")
+    print("The peaks are the machine's, measured in each round, and the shares are Quipu's.")
+    if args.screen:
+        print(f"[1] Screened out: over {SCREEN_MARGIN:.0%} behind the cell's best peer", end=" ")
+        print("in the first round, and not run again.")
+    print()
     head = ["Model", "Test", OURS, *peers, "Ratio to the best peer"]
-    rule = ["---", "---"] + ["---:"] * (len(head) - 2)
-    rows = [table_row(test, by_engine, peers) for test, by_engine in speeds.items()]
-    return "\n".join(f"| {' | '.join(row)} |" for row in [head, rule, *rows])
+    head += [column for column, _, _ in CEILINGS.values()]
+    print_row(head)
+    print_row(["---", "---"] + ["---:"] * (len(head) - 2))
+
+
+def save(path: Path, cpu: str, cells: list[Cell], args: argparse.Namespace) -> None:
+    raw: dict[str, Any] = {"cpu": cpu}
+    for key in ("threads", "rounds", "ubatch", "no_warmup", "screen", "keep"):
+        raw[key] = getattr(args, key)
+    raw["results"] = [{**figures.pop("test"), **figures} for figures in map(asdict, cells)]
+    partial = path.with_name(f"{path.name}.partial")
+    partial.write_text(json.dumps(raw, indent=2) + "\n", encoding="utf-8")
+    partial.replace(path)
 
 
 def cpu_name() -> str:
@@ -179,7 +258,11 @@ def make_parser() -> argparse.ArgumentParser:
     add("-n", "--generate", type=counts, default="64", metavar="LIST", help="default: 64")
     add("-d", "--depth", type=counts, default="0", metavar="LIST", help="default: 0")
     add("-r", "--rounds", type=positive, default=5, metavar="N", help="default: 5")
-    add("--json", type=Path, metavar="FILE", help="save the speeds of every round")
+    add("-ub", "--ubatch", type=positive, metavar="N", help="tokens in a pass, for every engine")
+    add("--no-warmup", action="store_true", help="no engine warms up before a prompt")
+    add("--screen", action="store_true", help="drop slow peer modes after the first round")
+    add("--keep", action="append", default=[], metavar="MODE", help="never screen this mode out")
+    add("--json", type=Path, metavar="FILE", help="save every round's figures, after each model")
     return parser
 
 
@@ -194,13 +277,17 @@ def choose_peers(parser: argparse.ArgumentParser, args: argparse.Namespace) -> l
         binary = binaries[option]
         if not binary:
             parser.error(f"the mode {mode} needs {option}")
-        peers.append(Engine(mode, (binary, *flags), has_depth_flag=option != "--ik"))
+        peers.append(Engine(mode, (binary, *flags), is_ik=option == "--ik"))
     if not peers:
         parser.error("give --llama-cpp, --ik or both")
+    for mode in args.keep:
+        if mode not in (peer.name for peer in peers):
+            parser.error(f"--keep names '{mode}', which is not a mode of this run")
     return peers
 
 
-def choose_tests(parser: argparse.ArgumentParser, args: argparse.Namespace) -> list[Test]:
+def choose_cells(parser: argparse.ArgumentParser, args: argparse.Namespace) -> list[list[Cell]]:
+    """The cells of each model at each depth."""
     sizes = [(n, 0) for n in args.prompt if n] + [(0, n) for n in args.generate if n]
     if not sizes:
         parser.error("there is nothing to time: -p and -n are both 0")
@@ -208,10 +295,9 @@ def choose_tests(parser: argparse.ArgumentParser, args: argparse.Namespace) -> l
         if not Path(model).is_file():
             parser.error(f"there is no file {model}")
     return [
-        Test(model, prompt, generate, depth)
+        [Cell(Test(model, prompt, generate, depth)) for prompt, generate in sizes]
         for model in dict.fromkeys(args.models)
         for depth in args.depth
-        for prompt, generate in sizes
     ]
 
 
@@ -219,20 +305,22 @@ def main() -> int:
     parser = make_parser()
     args = parser.parse_args()
     peers = choose_peers(parser, args)
-    tests = choose_tests(parser, args)
-    engines = [Engine(OURS, (args.quipu, "bench")), *peers]
+    groups = choose_cells(parser, args)
+    if args.json and (args.json.is_dir() or not args.json.parent.is_dir()):
+        parser.error(f"cannot write {args.json}")
+    engines = [Engine(OURS, (args.quipu, "bench", "--ceilings")), *peers]
+    names = [peer.name for peer in peers]
+    cpu = cpu_name()
+    finished: list[Cell] = []
     try:
-        speeds = run_rounds(engines, tests, args.threads, args.rounds)
-        cpu = cpu_name()
-        print(f"{cpu}, {args.threads} threads, {args.rounds} rounds.")
-        print("Median tokens per second, with the median ratio of Quipu to that peer.\n")
-        print(table(speeds, [peer.name for peer in peers]))
-        if args.json:
-            results = [{**asdict(test), "speeds": rounds} for test, rounds in speeds.items()]
-            raw = {"cpu": cpu, "threads": args.threads, "results": results}
-            partial = args.json.with_name(f"{args.json.name}.partial")
-            partial.write_text(json.dumps(raw, indent=2) + "\n", encoding="utf-8")
-            partial.replace(args.json)
+        print_head(cpu, names, args)
+        for cells in groups:
+            run_rounds(engines, cells, args)
+            finished += cells
+            for cell in cells:
+                print_row(table_row(cell, names))
+            if args.json:
+                save(args.json, cpu, finished, args)
     except (BenchError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

@@ -5,6 +5,7 @@ mod common;
 #[path = "../common/models.rs"]
 mod models;
 
+mod bench;
 mod flags;
 mod hub;
 mod measure;

@@ -1,18 +1,26 @@
 //! `quipu bench`: `llama-bench`'s tests, on random tokens.
 
+mod ceilings;
+mod file_type;
+mod kernels;
 mod list;
+mod measurement;
 mod report;
+mod synthetic;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
-use quipu::{Context, ContextOptions, Model, Token};
+use quipu::{Context, ContextOptions, Model, TensorType, Token, tools};
 
 use crate::hub::{HubArgs, Request};
 use crate::options::{DEFAULT_BATCH, DEFAULT_UBATCH, LoadArgs, positive};
+use ceilings::Costs;
 use list::List;
+use measurement::Measurement;
 use report::{Format, Report};
+use synthetic::Synthetic;
 
 #[derive(clap::Args)]
 #[command(
@@ -34,7 +42,7 @@ pub struct Args {
     /// Thread counts [default: the physical cores]
     #[arg(short, long, value_name = "LIST")]
     threads: Vec<List>,
-    /// Tokens in a forward pass, if less than -ub [default: 2048]
+    /// Tokens in a decode call, which ends with logits [default: 2048]
     #[arg(short, long, value_name = "LIST")]
     batch_size: Vec<List>,
     /// Tokens in a forward pass [default: 512]
@@ -46,6 +54,20 @@ pub struct Args {
     /// Skip the untimed run before each test
     #[arg(long)]
     no_warmup: bool,
+    /// Measure the memory's read rate and the int8 peak, and give each result's share of them
+    #[arg(long)]
+    ceilings: bool,
+    /// Show the time that each kind of operation takes
+    #[arg(long)]
+    profile: bool,
+    /// Time matrix products alone, with no model [default: every type]
+    #[arg(long, value_name = "TYPES", num_args = 0..=1, value_delimiter = ',')]
+    #[arg(value_parser = kernels::weight_type)]
+    #[arg(conflicts_with_all = [
+        "model", "hf_repo", "synthetic", "outfile", "n_prompt", "n_gen", "prompt_gen", "n_depth",
+        "batch_size", "ubatch_size", "repetitions", "no_warmup", "profile",
+    ])]
+    kernels: Option<Vec<TensorType>>,
     /// The form of the results
     #[arg(
         short,
@@ -62,6 +84,24 @@ pub struct Args {
     #[arg(long, aliases = ["hf", "hfr"], value_name = "REPO[:QUANT]", value_delimiter = ',')]
     #[arg(help_heading = "Model")]
     hf_repo: Vec<Request>,
+    /// Write a model with random weights, as llama-3.2-3b:Q4_K_M, and time it
+    #[arg(
+        long,
+        value_name = "SHAPE:TYPE",
+        requires = "outfile",
+        help_heading = "Model"
+    )]
+    #[arg(conflicts_with_all = ["model", "hf_repo"])]
+    synthetic: Option<Synthetic>,
+    /// The file that --synthetic writes
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "synthetic",
+        help_heading = "Model"
+    )]
+    #[arg(conflicts_with_all = ["model", "hf_repo"])]
+    outfile: Option<PathBuf>,
     #[command(flatten)]
     hub: HubArgs,
     #[command(flatten)]
@@ -82,14 +122,6 @@ struct Setup {
     ubatch: usize,
     depth: usize,
     threads: usize,
-}
-
-struct Measurement<'a> {
-    path: &'a Path,
-    context: &'a Context,
-    setup: Setup,
-    test: Test,
-    times: Vec<Duration>,
 }
 
 impl Test {
@@ -145,7 +177,7 @@ impl Args {
     }
 
     fn paths(&self) -> Result<Vec<PathBuf>> {
-        let mut paths = Vec::new();
+        let mut paths = Vec::from_iter(self.outfile.clone());
         for model in &self.model {
             // A comma may also be part of a file's name.
             match model.to_str().filter(|_| !model.exists()) {
@@ -161,44 +193,75 @@ impl Args {
         }
         ensure!(
             !paths.is_empty(),
-            "there is no model: give -m FILE or -hf REPO"
+            "there is no model: give -m FILE, -hf REPO or --synthetic SHAPE:TYPE"
         );
         Ok(paths)
     }
 }
 
 pub fn execute(args: &Args) -> Result<()> {
+    if let Some(types) = &args.kernels {
+        return kernels::execute(args, types);
+    }
     let tests = args.tests();
+    let setups = args.setups()?;
+    if let (Some(synthetic), Some(path)) = (args.synthetic, &args.outfile) {
+        synthetic.write(path)?;
+        if tests.is_empty() {
+            return Ok(());
+        }
+    }
     let longest = tests.iter().map(|test| test.len()).max();
     let longest = longest.context("there is nothing to time: -p and -n are both 0")?;
-    let setups = args.setups()?;
-    let mut report = Report::new(args.output, &setups);
+    let is_default = |s: &Setup| (s.batch, s.ubatch) == (DEFAULT_BATCH, DEFAULT_UBATCH);
+    let shows_batches = !setups.iter().all(is_default);
+    let mut report = Report::new(args.output);
     for path in args.paths()? {
         let model = args.load.load(&path)?;
+        let costs = args
+            .ceilings
+            .then(|| Costs::new(&path, &model))
+            .transpose()?;
         for &setup in &setups {
             let mut runner = Runner::new(&model, setup, longest)?;
             for &test in &tests {
-                if !args.no_warmup {
-                    runner.time(Test::new(test.prompt, test.generate.min(1)))?;
-                }
-                let times = (0..args.repetitions).map(|_| runner.time(test));
-                report.add(&Measurement {
-                    times: times.collect::<Result<_>>()?,
+                let (times, profile) = runner.repeat(test, args)?;
+                let context = &runner.context;
+                let measurement = Measurement {
                     path: &path,
-                    context: &runner.context,
+                    context,
                     setup,
                     test,
-                })?;
+                    times,
+                };
+                let mut row = measurement.row(shows_batches);
+                if let Some(costs) = &costs {
+                    let threads = match test.prompt {
+                        0 => context.threads(),
+                        _ => context.batch_threads(),
+                    };
+                    let mut meter = ceilings::meter(context.isa(), threads)?;
+                    let work = costs.work(test, setup, context.batch_len());
+                    let rate = measurement.runs_per_second();
+                    work.add_shares(rate, &mut meter, &costs.weights(), &mut row);
+                }
+                if args.profile {
+                    measurement.add_profile(profile, &mut row);
+                }
+                report.add(row)?;
             }
         }
     }
     report.finish()
 }
 
+/// The total time of each kind of operation.
+type Profile = Vec<(&'static str, Duration)>;
+
 /// A context filled to its depth, which every run goes back to.
 struct Runner {
     context: Context,
-    depth: usize,
+    setup: Setup,
     random: fastrand::Rng,
 }
 
@@ -209,35 +272,62 @@ impl Runner {
         options.batch_len = setup.batch.min(setup.ubatch);
         options.threads = setup.threads;
         options.batch_threads = setup.threads;
-        let mut runner = Self {
-            context: Context::new(model, &options)?,
-            depth: setup.depth,
-            random: fastrand::Rng::with_seed(0),
-        };
+        let mut context = Context::new(model, &options)?;
+        let mut random = fastrand::Rng::with_seed(0);
         if setup.depth > 0 {
-            let tokens = runner.random_tokens(setup.depth);
-            runner.context.decode_with_outputs(&tokens, 0)?;
+            context.decode_with_outputs(&random_tokens(model, setup.depth, &mut random), 0)?;
         }
-        Ok(runner)
+        Ok(Self {
+            context,
+            setup,
+            random,
+        })
     }
 
-    fn random_tokens(&mut self, count: usize) -> Vec<Token> {
-        let vocab_size = self.context.model().vocab_size();
-        let token = |_| self.random.usize(..vocab_size) as Token;
-        (0..count).map(token).collect()
+    /// The time of each run of `test`, and their profile if one is wanted.
+    fn repeat(&mut self, test: Test, args: &Args) -> Result<(Vec<Duration>, Profile)> {
+        let Self {
+            context,
+            setup,
+            random,
+        } = self;
+        if !args.no_warmup {
+            let test = Test::new(test.prompt, test.generate.min(1));
+            time(context, *setup, test, random)?;
+        }
+        let mut times = Vec::new();
+        let mut runs = |context: &mut Context| {
+            for _ in 0..args.repetitions {
+                times.push(time(context, *setup, test, random)?);
+            }
+            Ok(())
+        };
+        let profile = match args.profile {
+            true => tools::profile(context, runs)?,
+            false => runs(context).map(|()| Profile::new())?,
+        };
+        Ok((times, profile))
     }
+}
 
-    fn time(&mut self, test: Test) -> Result<Duration> {
-        self.context.truncate(self.depth);
-        let tokens = self.random_tokens(test.len());
-        let (prompt, generated) = tokens.split_at(test.prompt);
-        let start = Instant::now();
-        if !prompt.is_empty() {
-            self.context.decode(prompt)?;
-        }
-        for &token in generated {
-            self.context.decode(&[token])?;
-        }
-        Ok(start.elapsed())
+fn random_tokens(model: &Model, count: usize, random: &mut fastrand::Rng) -> Vec<Token> {
+    let token = |_| random.usize(..model.vocab_size()) as Token;
+    (0..count).map(token).collect()
+}
+
+fn time(
+    context: &mut Context,
+    setup: Setup,
+    test: Test,
+    random: &mut fastrand::Rng,
+) -> quipu::Result<Duration> {
+    context.truncate(setup.depth);
+    let tokens = random_tokens(context.model(), test.len(), random);
+    let (prompt, generated) = tokens.split_at(test.prompt);
+    let start = Instant::now();
+    // As in `llama-bench`, logits follow each batch, but not the passes inside one.
+    for batch in prompt.chunks(setup.batch).chain(generated.chunks(1)) {
+        context.decode(batch)?;
     }
+    Ok(start.elapsed())
 }
