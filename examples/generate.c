@@ -36,7 +36,7 @@ int main(int argc, char **argv) {
     TRY(quipu_decode(context, prompt, count, NULL, &error));
     for (int i = 0; i < 512; i++) {
         TRY(quipu_sample(sampler, context, &token, &error));
-        if (quipu_token_ends_generation(model, token)) break;
+        if (quipu_detokenizer_ends_generation(stream, token)) break;
         TRY(quipu_detokenize(stream, &token, 1, &text, &len, &error));
         fwrite(text, 1, len, stdout);
         fflush(stdout);

@@ -9,8 +9,8 @@
 //            it fails. Its last argument, `error`, may be NULL. Otherwise it receives NULL on
 //            success, or an error that you own and pass to quipu_error_free.
 // Handles.   You own each handle that you are given, and free it once. A handle keeps alive what
-//            it was made from, so free them in any order. Freeing NULL does nothing. Start no call
-//            on a handle once it may have been freed; a call that is already running finishes.
+//            it was made from, so free them in any order. Freeing NULL does nothing. Free a handle
+//            only after every call that was given it has returned, on every thread.
 // Pointers.  A NULL where a value is needed is an error. An array or a text may be NULL if its
 //            length is 0. Any other pointer must be valid for its type and length. The library
 //            keeps no pointer after the call returns, unless the function says so.
@@ -22,7 +22,10 @@
 //            this library does not know, and `reserved` ones, must be zero.
 // Threads.   Any thread may call any function, and many may share a model. A context, a sampler or
 //            a detokenizer takes one call at a time: a second one gets QUIPU_ERROR_BUSY.
-// Callbacks. They must return normally, with no exception and no longjmp.
+// Floats.    A call works in the default floating-point mode (round to nearest, subnormals kept, no
+//            traps) whatever your thread's is, and puts yours back before it returns.
+// Callbacks. They must return normally, with no exception and no longjmp. They run in the default
+//            floating-point mode.
 
 #ifndef QUIPU_H
 #define QUIPU_H
@@ -79,11 +82,15 @@ typedef struct {
     quipu_bool no_mmap;
     /// Keeps the weights in RAM. If the system refuses, a warning is logged and the load goes on.
     quipu_bool mlock;
-    /// Loads only the metadata and the vocabulary, and ignores the other options. Such a model
-    /// can tokenize, but cannot make a context.
+    /// Loads only the metadata and the vocabulary, and ignores all options but `pre_tokenizer`.
+    /// Such a model can tokenize, but cannot make a context.
     quipu_bool vocab_only;
     quipu_progress_callback progress;
     void *progress_user_data;
+    /// How a BPE vocabulary splits text, such as "llama-bpe". Other vocabularies ignore it.
+    /// Default: the file's tokenizer.ggml.pre, which older files lack.
+    const char *pre_tokenizer;
+    size_t pre_tokenizer_len;
 } quipu_model_options;
 
 /// Hears that the library has finished with some memory. It runs on any thread.
@@ -220,7 +227,8 @@ typedef struct {
     /// The length that YaRN stretches from. Default: the model's.
     uint32_t yarn_original_len;
     /// An instruction set to use, such as "scalar", "avx2" or "neon". The logits are the same
-    /// with any. Default: the best, capped by the environment variable QUIPU_ISA.
+    /// with any. One that the processor lacks is an error. Default: the set that the environment
+    /// variable QUIPU_ISA names, under the same rule, or else the fastest.
     const char *isa;
     size_t isa_len;
 } quipu_context_options;
@@ -502,8 +510,8 @@ void quipu_message_init(quipu_message *message, size_t size);
 void quipu_template_options_init(quipu_template_options *options, size_t size);
 
 /// Lays out a conversation with the chat template, and gives the prompt for the assistant's next
-/// turn. Nothing in a message becomes a special token. Your buffer is used as in quipu_tokenize.
-/// Any thread may call this.
+/// turn. Nothing in a message becomes a special token or one of the template's markers. Your buffer
+/// is used as in quipu_tokenize. Any thread may call this.
 quipu_status quipu_tokenize_messages(const quipu_model *model,
                                      const quipu_message *messages,
                                      size_t message_count,
@@ -567,8 +575,8 @@ quipu_status quipu_context_truncate(quipu_context *context,
 /// Forgets every token. One thread at a time may use the context.
 quipu_status quipu_context_clear(quipu_context *context, quipu_error **error);
 
-/// Frees a context and its logits, and ends its threads. Any thread may call this. If a call is
-/// running on the context, all of that happens when that call returns.
+/// Frees a context and its logits, and ends its threads. Any thread may call this. No other call
+/// may be using the context.
 void quipu_context_free(quipu_context *context);
 
 /// Sets your `options` to the defaults. Pass their sizeof. Any thread may call this.
@@ -638,6 +646,11 @@ void quipu_detokenizer_free(quipu_detokenizer *detokenizer);
 /// Whether the model ends its reply with this token. It is false for a NULL model and for a token
 /// outside the vocabulary. Any thread may call this.
 quipu_bool quipu_token_ends_generation(const quipu_model *model, quipu_token token);
+
+/// As quipu_token_ends_generation, for a reply loop that has no handle to the model. Any thread may
+/// call this, even during another call on the detokenizer, whose text it leaves alone.
+quipu_bool quipu_detokenizer_ends_generation(const quipu_detokenizer *detokenizer,
+                                             quipu_token token);
 
 #ifdef __cplusplus
 }  // extern "C"

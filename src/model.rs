@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::arch;
 use crate::error::{Result, ensure, error};
 use crate::gguf::{Gguf, LoadOptions, Metadata, Source};
+use crate::os::DefaultFloatMode;
 use crate::plan::Plan;
 use crate::text::Tokenizer;
 
@@ -25,6 +26,8 @@ struct Loaded {
 impl Model {
     /// Opens a model and checks every tensor against its family.
     pub fn load(source: Source, options: LoadOptions) -> Result<Self> {
+        let _floats = DefaultFloatMode::enter();
+        let pre_tokenizer = options.pre_tokenizer;
         let gguf = Gguf::open(source, options)?;
         let architecture: &str = gguf.metadata().require("general.architecture")?;
         ensure!(
@@ -38,7 +41,7 @@ impl Model {
         let kind: Option<&str> = gguf.metadata().optional("tokenizer.ggml.model")?;
         let has_vocabulary = !matches!(kind, None | Some("none" | "no_vocab"));
         let tokenizer = has_vocabulary
-            .then(|| Tokenizer::new(gguf.metadata()))
+            .then(|| Tokenizer::with_pre_tokenizer(gguf.metadata(), pre_tokenizer))
             .transpose()?;
         if let Some(tokenizer) = &tokenizer {
             ensure!(
@@ -60,13 +63,22 @@ impl Model {
 
     /// Opens only the metadata and the tokenizer, whatever the family. No context can use the result.
     pub fn load_vocabulary(source: Source) -> Result<Self> {
+        Self::load_vocabulary_with(source, None)
+    }
+
+    /// As [`Self::load_vocabulary`], with a [`LoadOptions::pre_tokenizer`].
+    pub fn load_vocabulary_with(source: Source, pre_tokenizer: Option<&str>) -> Result<Self> {
+        let _floats = DefaultFloatMode::enter();
         let gguf = Gguf::inspect(source)?;
         let architecture = gguf
             .metadata()
             .optional("general.architecture")?
             .unwrap_or("")
             .to_owned();
-        let tokenizer = Some(Tokenizer::new(gguf.metadata())?);
+        let tokenizer = Some(Tokenizer::with_pre_tokenizer(
+            gguf.metadata(),
+            pre_tokenizer,
+        )?);
         Ok(Self(Arc::new(Loaded {
             gguf,
             architecture,

@@ -65,6 +65,16 @@ fn check_committed(lines: &[String]) {
     );
 }
 
+/// The other tests cover only what is detected. `scripts/cross-test` names the set to expect.
+#[test]
+fn detection_finds_the_fastest_set() {
+    let available = Isa::available();
+    assert_eq!(available[0], Isa::Scalar);
+    if let Ok(name) = std::env::var("QUIPU_TEST_FASTEST_ISA") {
+        assert_eq!(available.last(), Some(&name.parse().unwrap()));
+    }
+}
+
 #[test]
 fn every_format() {
     let formats = TensorType::ALL.iter().filter(|ty| ty.is_supported());

@@ -168,7 +168,18 @@ impl<'a> Loader<'a> {
             rows,
             columns,
             data: tensor.data.clone(),
+            scale: 1.0,
         })
+    }
+
+    /// `matrix` with the factor that NVFP4 files keep beside the weights called `name`.
+    fn scaled(&self, name: &str, matrix: Matrix) -> Result<Matrix> {
+        // This one is for rounding activations to four bits, which we never do.
+        self.optional_vector(&format!("{name}.input_scale"), 1)?;
+        let name = format!("{name}.scale");
+        let scale = self.optional_vector(&name, 1)?.map_or(1.0, |one| one[0]);
+        ensure!(scale.is_finite(), Malformed, "tensor '{name}' is {scale}");
+        Ok(Matrix { scale, ..matrix })
     }
 
     /// Vectors are copied, since they are tiny and the file may not align them.
@@ -201,16 +212,17 @@ impl<'a> Loader<'a> {
 
     pub fn output_or_tied(&self, embeddings: &Matrix) -> Result<Matrix> {
         const NAME: &str = "output.weight";
-        if self.has(NAME) {
-            self.matrix(NAME, embeddings.columns, embeddings.rows)
+        let matrix = if self.has(NAME) {
+            self.matrix(NAME, embeddings.columns, embeddings.rows)?
         } else {
-            Ok(embeddings.clone())
-        }
+            embeddings.clone()
+        };
+        self.scaled("output", matrix)
     }
 
     pub fn affine(&self, name: &str, columns: usize, rows: usize) -> Result<Affine> {
         Ok(Affine {
-            matrix: self.matrix(&format!("{name}.weight"), columns, rows)?,
+            matrix: self.scaled(name, self.matrix(&format!("{name}.weight"), columns, rows)?)?,
             bias: self.optional_vector(&format!("{name}.bias"), rows)?,
         })
     }

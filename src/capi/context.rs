@@ -59,7 +59,8 @@ pub struct quipu_context_options {
     /// The length that YaRN stretches from. Default: the model's.
     pub yarn_original_len: u32,
     /// An instruction set to use, such as "scalar", "avx2" or "neon". The logits are the same
-    /// with any. Default: the best, capped by the environment variable QUIPU_ISA.
+    /// with any. One that the processor lacks is an error. Default: the set that the environment
+    /// variable QUIPU_ISA names, under the same rule, or else the fastest.
     pub isa: *const c_char,
     pub isa_len: usize,
 }
@@ -183,7 +184,7 @@ pub unsafe extern "C" fn quipu_context_create(
     unsafe {
         guard::entry(error, || {
             let created = args::output(context, ptr::null_mut(), "context")?;
-            let model = handle::share(model, "model")?;
+            let model = handle::borrow(model, "model")?;
             let context = Context::new(&model.model, &sized::read(options)?.convert()?)?;
             *created = handle::new(quipu_context {
                 isa: Terminated::new(&context.isa().to_string())?,
@@ -206,7 +207,7 @@ pub unsafe extern "C" fn quipu_context_get_info(
     // SAFETY: The header's rules cover every pointer.
     unsafe {
         guard::entry(error, || {
-            let shared = handle::share(context, "context")?;
+            let shared = handle::borrow(context, "context")?;
             let context = shared.claim()?;
             let facts = quipu_context_info {
                 context_len: context.capacity(),
@@ -247,7 +248,7 @@ pub unsafe extern "C" fn quipu_decode(
     // SAFETY: The header's rules cover every pointer.
     unsafe {
         guard::entry(error, || {
-            let context = handle::share(context, "context")?;
+            let context = handle::borrow(context, "context")?;
             let tokens = args::array(tokens, token_count, "tokens")?;
             let rows = sized::read(options)?.logits_rows as usize;
             Ok(context.claim()?.decode_with_outputs(tokens, rows)?)
@@ -272,7 +273,7 @@ pub unsafe extern "C" fn quipu_context_get_logits(
         guard::entry(error, || {
             let logits = args::output(logits, ptr::null(), "logits")?;
             let count = args::output(count, 0, "count")?;
-            let context = handle::share(context, "context")?;
+            let context = handle::borrow(context, "context")?;
             let context = context.claim()?;
             // This is the call that explains why there are none.
             context.last_logits()?;
@@ -293,7 +294,7 @@ pub unsafe extern "C" fn quipu_context_get_token_count(
     unsafe {
         guard::entry(error, || {
             let token_count = args::output(token_count, 0, "token_count")?;
-            *token_count = handle::share(context, "context")?.claim()?.len();
+            *token_count = handle::borrow(context, "context")?.claim()?.len();
             Ok(())
         })
     }
@@ -321,7 +322,7 @@ pub unsafe extern "C" fn quipu_context_truncate(
     // SAFETY: The header's rules cover every pointer.
     unsafe {
         guard::entry(error, || {
-            let context = handle::share(context, "context")?;
+            let context = handle::borrow(context, "context")?;
             Ok(truncate(&mut *context.claim()?, token_count)?)
         })
     }
@@ -336,14 +337,14 @@ pub unsafe extern "C" fn quipu_context_clear(
     // SAFETY: The header's rules cover every pointer.
     unsafe {
         guard::entry(error, || {
-            handle::share(context, "context")?.claim()?.clear();
+            handle::borrow(context, "context")?.claim()?.clear();
             Ok(())
         })
     }
 }
 
-/// Frees a context and its logits, and ends its threads. Any thread may call this. If a call is
-/// running on the context, all of that happens when that call returns.
+/// Frees a context and its logits, and ends its threads. Any thread may call this. No other call
+/// may be using the context.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quipu_context_free(context: *mut quipu_context) {
     // SAFETY: The host gives up its handle.

@@ -10,23 +10,22 @@ use super::model::quipu_model;
 use super::sized::{self, growable};
 use super::{guard, handle, quipu_bool, quipu_token};
 use crate::error::Result;
-use crate::{Detokenizer, Model};
+use crate::{Detokenizer, Model, Tokenizer};
 
 /// Turns a stream of tokens into whole characters.
 pub struct quipu_detokenizer {
+    model: Model,
     stream: Mutex<Stream>,
 }
 
 struct Stream {
-    model: Model,
     detokenizer: Detokenizer,
     /// What the last call lent to the host.
     text: Terminated,
 }
 
 impl Stream {
-    fn push(&mut self, tokens: &[quipu_token]) -> Result<()> {
-        let tokenizer = self.model.tokenizer()?;
+    fn push(&mut self, tokenizer: &Tokenizer, tokens: &[quipu_token]) -> Result<()> {
         // A bad token must be found before the stream takes the ones ahead of it.
         for &token in tokens {
             tokenizer.piece(token)?;
@@ -79,18 +78,18 @@ unsafe fn advance(
     detokenizer: *mut quipu_detokenizer,
     text: *mut *const c_char,
     text_len: *mut usize,
-    step: impl FnOnce(&mut Stream) -> Result<()>,
+    step: impl FnOnce(&mut Stream, &Tokenizer) -> Result<()>,
 ) -> Result<(), quipu_error> {
     // SAFETY: The caller's promise.
     let (text, text_len, detokenizer) = unsafe {
         (
             args::output(text, c"".as_ptr(), "text")?,
             args::output(text_len, 0, "text_len")?,
-            handle::share(detokenizer, "detokenizer")?,
+            handle::borrow(detokenizer, "detokenizer")?,
         )
     };
     let mut stream = handle::claim(&detokenizer.stream, "detokenizer")?;
-    step(&mut stream)?;
+    step(&mut stream, detokenizer.model.tokenizer()?)?;
     (*text, *text_len) = (stream.text.as_ptr(), stream.text.len());
     Ok(())
 }
@@ -118,15 +117,14 @@ pub unsafe extern "C" fn quipu_detokenizer_create(
     unsafe {
         guard::entry(error, || {
             let created = args::output(detokenizer, ptr::null_mut(), "detokenizer")?;
-            let model = handle::share(model, "model")?.model.clone();
+            let model = handle::borrow(model, "model")?.model.clone();
             // A vocabulary that cannot be used is reported now, and not in the middle of a reply.
             model.tokenizer()?;
             let stream = Mutex::new(Stream {
-                model,
                 detokenizer: sized::read(options)?.detokenizer(),
                 text: Terminated::default(),
             });
-            *created = handle::new(quipu_detokenizer { stream });
+            *created = handle::new(quipu_detokenizer { model, stream });
             Ok(())
         })
     }
@@ -149,8 +147,8 @@ pub unsafe extern "C" fn quipu_detokenize(
     // SAFETY: The header's rules cover every pointer.
     unsafe {
         guard::entry(error, || {
-            advance(detokenizer, text, text_len, |stream| {
-                stream.push(args::array(tokens, token_count, "tokens")?)
+            advance(detokenizer, text, text_len, |stream, tokenizer| {
+                stream.push(tokenizer, args::array(tokens, token_count, "tokens")?)
             })
         })
     }
@@ -168,7 +166,7 @@ pub unsafe extern "C" fn quipu_detokenizer_finish(
     // SAFETY: The header's rules cover every pointer.
     unsafe {
         guard::entry(error, || {
-            advance(detokenizer, text, text_len, Stream::finish)
+            advance(detokenizer, text, text_len, |stream, _| stream.finish())
         })
     }
 }
@@ -189,8 +187,23 @@ pub unsafe extern "C" fn quipu_token_ends_generation(
 ) -> quipu_bool {
     let ends = guard::catch(|| -> Result<bool> {
         // SAFETY: The header's rules cover `model`.
-        let model = unsafe { handle::share(model, "model") }?;
+        let model = unsafe { handle::borrow(model, "model") }?;
         Ok(model.model.tokenizer()?.ends_generation(token))
+    });
+    matches!(ends, Ok(Ok(true))).into()
+}
+
+/// As quipu_token_ends_generation, for a reply loop that has no handle to the model. Any thread may
+/// call this, even during another call on the detokenizer, whose text it leaves alone.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn quipu_detokenizer_ends_generation(
+    detokenizer: *const quipu_detokenizer,
+    token: quipu_token,
+) -> quipu_bool {
+    let ends = guard::catch(|| -> Result<bool> {
+        // SAFETY: The header's rules cover `detokenizer`.
+        let detokenizer = unsafe { handle::borrow(detokenizer, "detokenizer") }?;
+        Ok(detokenizer.model.tokenizer()?.ends_generation(token))
     });
     matches!(ends, Ok(Ok(true))).into()
 }

@@ -1,36 +1,32 @@
-//! Handles: reference-counted, so that a running call outlives a free on another thread.
+//! Handles: the library's objects, which the host holds by pointer.
 
-use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+use std::sync::{Mutex, MutexGuard, TryLockError};
 
 use super::guard;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, error};
 
 /// Gives `value` to the host.
 pub(super) fn new<T: Send + Sync>(value: T) -> *mut T {
-    Arc::into_raw(Arc::new(value)).cast_mut()
+    Box::into_raw(Box::new(value))
 }
 
-/// Shares the handle in the argument `name` for the length of a call.
+/// Borrows the handle in the argument `name` for the length of a call.
 ///
 /// # Safety
-/// `handle` is null, or came from [`new`] and has not been freed.
-pub(super) unsafe fn share<T>(handle: *const T, name: &str) -> Result<Arc<T>> {
-    ensure!(!handle.is_null(), InvalidArgument, "{name} is NULL");
-    // SAFETY: The host's reference keeps the `Arc` alive while this adds another.
-    unsafe {
-        Arc::increment_strong_count(handle);
-        Ok(Arc::from_raw(handle))
-    }
+/// `handle` is null, or came from [`new`] and is not freed before the call returns.
+pub(super) unsafe fn borrow<'a, T>(handle: *const T, name: &str) -> Result<&'a T> {
+    // SAFETY: The caller's promise.
+    unsafe { handle.as_ref() }.ok_or_else(|| error!(InvalidArgument, "{name} is NULL"))
 }
 
-/// Drops the host's reference.
+/// Takes a handle back and drops it.
 ///
 /// # Safety
-/// As for [`share`], and the host does not use the handle again.
+/// `handle` is null or came from [`new`], and no call is using it or will.
 pub(super) unsafe fn free<T>(handle: *mut T) {
     if !handle.is_null() {
-        // SAFETY: This takes over the reference that `new` gave to the host.
-        _ = guard::catch(|| drop(unsafe { Arc::from_raw(handle) }));
+        // SAFETY: This takes over the box that `new` gave to the host.
+        _ = guard::catch(|| drop(unsafe { Box::from_raw(handle) }));
     }
 }
 

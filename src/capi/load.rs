@@ -34,11 +34,15 @@ pub struct quipu_model_options {
     pub no_mmap: quipu_bool,
     /// Keeps the weights in RAM. If the system refuses, a warning is logged and the load goes on.
     pub mlock: quipu_bool,
-    /// Loads only the metadata and the vocabulary, and ignores the other options. Such a model
-    /// can tokenize, but cannot make a context.
+    /// Loads only the metadata and the vocabulary, and ignores all options but `pre_tokenizer`.
+    /// Such a model can tokenize, but cannot make a context.
     pub vocab_only: quipu_bool,
     pub progress: quipu_progress_callback,
     pub progress_user_data: *mut c_void,
+    /// How a BPE vocabulary splits text, such as "llama-bpe". Other vocabularies ignore it.
+    /// Default: the file's tokenizer.ggml.pre, which older files lack.
+    pub pre_tokenizer: *const c_char,
+    pub pre_tokenizer_len: usize,
 }
 
 growable!(quipu_model_options {
@@ -46,7 +50,9 @@ growable!(quipu_model_options {
     mlock,
     vocab_only,
     progress,
-    progress_user_data
+    progress_user_data,
+    pre_tokenizer,
+    pre_tokenizer_len
 });
 
 /// A GGUF file, or one part of a split one, in your memory. It may have any alignment.
@@ -195,17 +201,27 @@ unsafe fn convert_path(path: *const c_char, len: usize) -> Result<PathBuf> {
 unsafe fn load(source: Source, options: *const quipu_model_options) -> Result<*mut quipu_model> {
     // SAFETY: The caller's promise.
     let options = unsafe { sized::read(options) }?;
+    // SAFETY: The caller's promise.
+    let name = unsafe {
+        args::text(
+            options.pre_tokenizer,
+            options.pre_tokenizer_len,
+            "pre_tokenizer",
+        )
+    }?;
+    let pre_tokenizer = Some(name).filter(|name| !name.is_empty());
     let mut progress = options.progress.map(|progress| {
         // SAFETY: The host keeps its callback and data valid during the load.
         move |done| guard::callback(|| unsafe { progress(options.progress_user_data, done) }) != 0
     });
     let model = if options.vocab_only != 0 {
-        Model::load_vocabulary(source)?
+        Model::load_vocabulary_with(source, pre_tokenizer)?
     } else {
         let options = LoadOptions {
             mmap: options.no_mmap == 0,
             mlock: options.mlock != 0,
             progress: progress.as_mut().map(|progress| progress as _),
+            pre_tokenizer,
         };
         Model::load(source, options)?
     };

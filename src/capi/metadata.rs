@@ -210,8 +210,8 @@ pub unsafe extern "C" fn quipu_model_get_metadata(
     // SAFETY: The header's rules cover every pointer.
     unsafe {
         guard::entry(error, || {
-            let model = handle::share(model, "model")?;
-            let found = describe_key(&model, args::text(key, key_len, "key")?, None)?;
+            let model = handle::borrow(model, "model")?;
+            let found = describe_key(model, args::text(key, key_len, "key")?, None)?;
             Ok(sized::fill(value, value_size, &found, "value")?)
         })
     }
@@ -230,7 +230,7 @@ pub unsafe extern "C" fn quipu_model_get_metadata_at(
     // SAFETY: The header's rules cover every pointer.
     unsafe {
         guard::entry(error, || {
-            let model = handle::share(model, "model")?;
+            let model = handle::borrow(model, "model")?;
             let metadata = model.model.metadata();
             let (key, found) = metadata.get_index(index).ok_or_else(|| {
                 let len = metadata.len();
@@ -261,8 +261,8 @@ pub unsafe extern "C" fn quipu_model_get_metadata_element(
     // SAFETY: The header's rules cover every pointer.
     unsafe {
         guard::entry(error, || {
-            let model = handle::share(model, "model")?;
-            let found = describe_key(&model, args::text(key, key_len, "key")?, Some(index))?;
+            let model = handle::borrow(model, "model")?;
+            let found = describe_key(model, args::text(key, key_len, "key")?, Some(index))?;
             Ok(sized::fill(value, value_size, &found, "value")?)
         })
     }

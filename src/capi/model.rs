@@ -106,7 +106,7 @@ pub unsafe extern "C" fn quipu_model_get_info(
     // SAFETY: The header's rules cover every pointer.
     unsafe {
         guard::entry(error, || {
-            let model = handle::share(model, "model")?;
+            let model = handle::borrow(model, "model")?;
             Ok(sized::fill(info, info_size, &model.info(), "info")?)
         })
     }

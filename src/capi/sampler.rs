@@ -112,7 +112,7 @@ pub unsafe extern "C" fn quipu_sampler_create(
         guard::entry(error, || {
             let created = args::output(sampler, ptr::null_mut(), "sampler")?;
             *created = handle::new(quipu_sampler {
-                vocab_size: handle::share(model, "model")?.model.vocab_size(),
+                vocab_size: handle::borrow(model, "model")?.model.vocab_size(),
                 sampler: Mutex::new(sized::read(options)?.sampler()?),
             });
             Ok(())
@@ -133,8 +133,8 @@ pub unsafe extern "C" fn quipu_sample(
     unsafe {
         guard::entry(error, || {
             let token = args::output(token, QUIPU_TOKEN_NONE, "token")?;
-            let sampler = handle::share(sampler, "sampler")?;
-            let context = handle::share(context, "context")?;
+            let sampler = handle::borrow(sampler, "sampler")?;
+            let context = handle::borrow(context, "context")?;
             *token = sampler.sample(context.claim()?.last_logits()?)?;
             Ok(())
         })
@@ -155,7 +155,7 @@ pub unsafe extern "C" fn quipu_sample_logits(
     unsafe {
         guard::entry(error, || {
             let token = args::output(token, QUIPU_TOKEN_NONE, "token")?;
-            let sampler = handle::share(sampler, "sampler")?;
+            let sampler = handle::borrow(sampler, "sampler")?;
             *token = sampler.sample(args::array(logits, count, "logits")?)?;
             Ok(())
         })
@@ -172,7 +172,7 @@ pub unsafe extern "C" fn quipu_sampler_reset(
     // SAFETY: The header's rules cover every pointer.
     unsafe {
         guard::entry(error, || {
-            let sampler = handle::share(sampler, "sampler")?;
+            let sampler = handle::borrow(sampler, "sampler")?;
             handle::claim(&sampler.sampler, "sampler")?.reset();
             Ok(())
         })

@@ -169,7 +169,7 @@ pub unsafe extern "C" fn quipu_tokenize(
     unsafe {
         guard::entry(error, || {
             let token_count = args::output(token_count, 0, "token_count")?;
-            let model = handle::share(model, "model")?;
+            let model = handle::borrow(model, "model")?;
             let text = args::text(text, text_len, "text")?;
             let options = sized::read(options)?;
             let options = EncodeOptions {
@@ -200,8 +200,8 @@ pub unsafe extern "C" fn quipu_template_options_init(
 }
 
 /// Lays out a conversation with the chat template, and gives the prompt for the assistant's next
-/// turn. Nothing in a message becomes a special token. Your buffer is used as in quipu_tokenize.
-/// Any thread may call this.
+/// turn. Nothing in a message becomes a special token or one of the template's markers. Your buffer
+/// is used as in quipu_tokenize. Any thread may call this.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quipu_tokenize_messages(
     model: *const quipu_model,
@@ -217,7 +217,7 @@ pub unsafe extern "C" fn quipu_tokenize_messages(
     unsafe {
         guard::entry(error, || {
             let token_count = args::output(token_count, 0, "token_count")?;
-            let model = handle::share(model, "model")?;
+            let model = handle::borrow(model, "model")?;
             let messages = sized::read_array(messages, message_count, "messages")?;
             let result = prompt(&model.model, &messages, &sized::read(options)?)?;
             deliver(&result, tokens, capacity, token_count)

@@ -134,6 +134,11 @@ impl Products {
             scratch,
             sums,
         );
+        if matrix.scale != 1.0 {
+            sums.as_flattened_mut()
+                .iter_mut()
+                .for_each(|sum| *sum *= matrix.scale);
+        }
         if let Some(bias) = bias {
             sums.iter_mut()
                 .for_each(|sums| add(sums, &bias[chunk.rows(matrix)]));

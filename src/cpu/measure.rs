@@ -93,6 +93,7 @@ impl Meter {
             rows,
             columns,
             data: weights,
+            scale: 1.0,
         };
         let mut products = Products::new(&[&matrix], tokens, self.workers.team.size())?;
         let mut x = try_filled(0.0, tokens * columns, "activations")?;

@@ -10,7 +10,7 @@ use crate::cache::Cache;
 use crate::cpu::Cpu;
 use crate::error::{Result, ensure};
 use crate::model::Model;
-use crate::os::{Cores, Reserved};
+use crate::os::{Cores, DefaultFloatMode, Reserved};
 use crate::profile::Profile;
 use crate::simd::Isa;
 
@@ -35,6 +35,7 @@ pub struct Context {
 impl Context {
     /// Starts the threads and sets addresses aside for the cache, which takes memory as it fills.
     pub fn new(model: &Model, options: &ContextOptions) -> Result<Self> {
+        let _floats = DefaultFloatMode::enter();
         let plan = model.plan()?;
         ensure!(
             options.batch_len > 0,
@@ -93,6 +94,7 @@ impl Context {
     ///
     /// It allocates only when `outputs` is the largest yet.
     pub fn decode_with_outputs(&mut self, tokens: &[Token], outputs: usize) -> Result<()> {
+        let _floats = DefaultFloatMode::enter();
         self.check(tokens, outputs)?;
         let vocab_size = self.model.vocab_size();
         if outputs * vocab_size > self.logits.len() {

@@ -28,6 +28,9 @@ pub struct LoadOptions<'a> {
     pub mlock: bool,
     /// Hears the fraction done, rising from 0 to 1. Returning `false` cancels the load.
     pub progress: Option<&'a mut dyn FnMut(f32) -> bool>,
+    /// How a model's BPE vocabulary splits text, such as `llama-bpe`, in place of the file's
+    /// `tokenizer.ggml.pre`. Other vocabularies ignore it.
+    pub pre_tokenizer: Option<&'a str>,
 }
 
 impl Default for LoadOptions<'_> {
@@ -36,6 +39,7 @@ impl Default for LoadOptions<'_> {
             mmap: true,
             mlock: false,
             progress: None,
+            pre_tokenizer: None,
         }
     }
 }

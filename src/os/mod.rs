@@ -4,6 +4,8 @@
 mod atomic_file;
 mod bytes;
 mod file_range;
+mod float_mode;
+pub(crate) mod panics;
 mod reserved;
 mod residency;
 mod team;
@@ -13,6 +15,7 @@ mod topology;
 pub use atomic_file::AtomicFile;
 pub use bytes::Bytes;
 pub use file_range::FileRange;
+pub(crate) use float_mode::DefaultFloatMode;
 pub(crate) use reserved::Reserved;
 pub(crate) use residency::{advise_read_soon, lock_in_memory};
 pub(crate) use team::Team;

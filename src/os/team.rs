@@ -14,6 +14,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::DefaultFloatMode;
+use super::panics::{self, Owner};
 use crate::error::{Result, ensure, error};
 
 /// The most threads in a team.
@@ -107,7 +109,11 @@ impl Team {
         if size > 1 {
             let start = |worker: rayon::ThreadBuilder| {
                 let builder = thread::Builder::new().name(format!("quipu-{}", worker.index() + 1));
-                team.threads.push(builder.spawn(|| worker.run())?);
+                team.threads.push(builder.spawn(|| {
+                    let _floats = DefaultFloatMode::enter();
+                    // A job's panic is handed to the thread that called.
+                    panics::running(Owner::Library, || worker.run())
+                })?);
                 Ok(())
             };
             let pool = (rayon::ThreadPoolBuilder::new()

@@ -44,6 +44,8 @@ pub(crate) struct Matrix {
     pub rows: usize,
     pub columns: usize,
     pub data: Bytes,
+    /// Multiplies each product, before any bias. Usually 1.
+    pub scale: f32,
 }
 
 impl Matrix {

@@ -11,6 +11,7 @@ mod tests;
 
 use crate::Token;
 use crate::error::{Result, ensure};
+use crate::os::DefaultFloatMode;
 use candidates::Candidates;
 
 /// How a [`Sampler`] chooses. The defaults are llama.cpp's.
@@ -83,6 +84,7 @@ pub struct Sampler {
 impl Sampler {
     /// Makes a sampler, or names the option that is out of range.
     pub fn new(options: &SamplerOptions) -> Result<Self> {
+        let _floats = DefaultFloatMode::enter();
         options.check()?;
         Ok(Self {
             options: options.clone(),
@@ -115,6 +117,7 @@ impl Sampler {
     /// A logit of minus infinity bans its token, and ties go to the lower token. NaN, plus
     /// infinity or a ban on every token is an error, which leaves the sampler as it was.
     pub fn sample(&mut self, logits: &[f32]) -> Result<Token> {
+        let _floats = DefaultFloatMode::enter();
         let best = candidates::likeliest(logits)?;
         let options = &self.options;
         let token = if options.temperature == 0.0 {

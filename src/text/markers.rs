@@ -69,10 +69,17 @@ impl Markers {
         })
     }
 
-    /// Cuts `text` at its markers. No fragment is empty.
+    /// Every marker in `text`, including those that begin inside another.
+    pub fn find_all<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Found> {
+        std::iter::successors(self.find(text, 0), |last| self.find(text, last.start + 1))
+    }
+
+    /// Cuts `text` at its markers, apart from the `barred` ones, which are sorted.
+    /// No fragment is empty.
     pub fn fragments<'a>(
         &'a self,
         mut text: &'a str,
+        barred: &'a [Token],
         swallows_space: impl Fn(Token) -> bool + 'a,
     ) -> impl Iterator<Item = Fragment<'a>> {
         let mut waiting = None;
@@ -80,7 +87,8 @@ impl Markers {
             if let Some(token) = waiting.take() {
                 return Some(Fragment::Marker(token));
             }
-            let Some(Found { token, start, end }) = self.find(text, 0) else {
+            let allowed = |found: &Found| barred.binary_search(&found.token).is_err();
+            let Some(Found { token, start, end }) = self.find_all(text).find(allowed) else {
                 let rest = std::mem::take(&mut text);
                 return (!rest.is_empty()).then_some(Fragment::Text(rest));
             };

@@ -7,7 +7,7 @@ mod markers;
 mod merge;
 mod model;
 mod pieces;
-mod pre_tokenizers;
+pub(crate) mod pre_tokenizers;
 mod sentencepiece;
 mod split;
 mod template;

@@ -17,18 +17,31 @@ pub(super) struct PreTokenizer {
 }
 
 impl PreTokenizer {
-    pub fn named_in(metadata: &Metadata) -> Result<&'static Self> {
+    /// The one that the caller has `chosen`, or else the file's.
+    pub fn find(chosen: Option<&str>, metadata: &Metadata) -> Result<&'static Self> {
+        let named = |name| {
+            PRE_TOKENIZERS
+                .iter()
+                .find(|known| known.names.contains(&name))
+        };
+        if let Some(name) = chosen {
+            return named(name).ok_or_else(|| {
+                error!(
+                    InvalidArgument,
+                    "unknown pre-tokenizer {}",
+                    excerpt(name.as_bytes())
+                )
+            });
+        }
         let name = metadata.optional::<&str>(KEY)?.ok_or_else(|| {
             error!(
                 Unsupported,
                 "the file has a BPE vocabulary but no {KEY} to say how its text is split: \
-                 convert the model again with a current converter"
+                 convert the model again with a current converter, or name the rule with the \
+                 pre_tokenizer load option or --pre-tokenizer (llama.cpp assumes \"default\")"
             )
         })?;
-        let found = PRE_TOKENIZERS
-            .iter()
-            .find(|known| known.names.contains(&name));
-        found.ok_or_else(|| {
+        named(name).ok_or_else(|| {
             let name = excerpt(name.as_bytes());
             error!(Unsupported, "unsupported pre-tokenizer {name} in {KEY}")
         })
@@ -151,18 +164,19 @@ pub(super) const PRE_TOKENIZERS: &[PreTokenizer] = &[
     PreTokenizer::new(&["viking"], &[BLOOM, DIGIT]),
 ];
 
-const DIGIT: &str = r"\p{N}";
+pub(crate) const DIGIT: &str = r"\p{N}";
 const THREE_DIGITS: &str = r"\p{N}{1,3}";
 const LINE_END: &str = r"[\r\n]";
 
-const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
+pub(crate) const GPT2: &str =
+    r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 
-const LLAMA3: &str = concat!(
+pub(crate) const LLAMA3: &str = concat!(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}",
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
 
-const QWEN2: &str = concat!(
+pub(crate) const QWEN2: &str = concat!(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}",
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
@@ -177,7 +191,7 @@ const SEED_CODER: &str = concat!(
     r"| ?[^\s\p{L}\p{N}]+|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
 
-const TEKKEN: &str = concat!(
+pub(crate) const TEKKEN: &str = concat!(
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",

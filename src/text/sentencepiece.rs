@@ -6,6 +6,7 @@ use super::{try_grow, try_push};
 use crate::Token;
 use crate::error::{Result, try_filled, try_with_capacity};
 use crate::gguf::Array;
+use crate::os::DefaultFloatMode;
 
 pub(super) const SCORES_KEY: &str = "tokenizer.ggml.scores";
 
@@ -43,6 +44,7 @@ pub(super) fn read_ranks(scores: Option<&Array>, len: usize) -> Result<Vec<u32>>
     let Some(scores) = scores else {
         return try_filled(0, len, "the tokenizer's scores");
     };
+    let _floats = DefaultFloatMode::enter();
     ensure_one_each(scores, len)?;
     let mut ranks = try_with_capacity(len, "the tokenizer's scores")?;
     ranks.extend(scores.numbers::<f32>()?.map(rank));

@@ -77,9 +77,13 @@ pub struct Tokenizer {
 impl Tokenizer {
     /// Reads and checks the vocabulary. The larger tables are built on first use.
     pub fn new(metadata: &Metadata) -> Result<Self> {
+        Self::with_pre_tokenizer(metadata, None)
+    }
+
+    pub(crate) fn with_pre_tokenizer(metadata: &Metadata, chosen: Option<&str>) -> Result<Self> {
         let (vocabulary, family, add_bos) = match metadata.require::<&str>(MODEL_KEY)? {
             "gpt2" => {
-                let pre_tokenizer = PreTokenizer::named_in(metadata)?;
+                let pre_tokenizer = PreTokenizer::find(chosen, metadata)?;
                 let vocabulary = Vocabulary::new(metadata, DefaultIds::default())?;
                 let merges = metadata.require::<&Array>(MERGES_KEY)?.clone();
                 byte_level::check_merges(&merges).map_err(|error| error.about(MERGES_KEY))?;
@@ -98,7 +102,8 @@ impl Tokenizer {
                     bos: Some(1),
                     eos: Some(2),
                 };
-                let vocabulary = Vocabulary::new(metadata, defaults)?;
+                let mut vocabulary = Vocabulary::new(metadata, defaults)?;
+                vocabulary.find_bytes_by_name();
                 let scores = metadata.optional::<&Array>(SCORES_KEY)?.cloned();
                 sentencepiece::read_ranks(scores.as_ref(), vocabulary.len())
                     .map_err(|error| error.about(SCORES_KEY))?;
@@ -134,7 +139,7 @@ impl Tokenizer {
     /// The tokens of `text`. A start token that the text itself begins with is not added again.
     pub fn encode(&self, text: &str, options: EncodeOptions) -> Result<Vec<Token>> {
         let mut tokens = Vec::new();
-        self.append(text, options.parse_special, &mut tokens)?;
+        self.append(text, options.parse_special, &[], &mut tokens)?;
         if options.add_special {
             self.add_start(&mut tokens)?;
             if let Some(eos) = self.eos().filter(|_| self.add_eos) {
@@ -225,21 +230,26 @@ impl Tokenizer {
         &'a self,
         text: &'a str,
         parse_special: bool,
+        barred: &'a [Token],
     ) -> Result<impl Iterator<Item = Fragment<'a>>> {
-        Ok(self.markers(parse_special)?.fragments(text, |token| {
-            self.markers_swallow_space
-                && !matches!(
-                    self.vocabulary.text(token),
-                    b"<unk>" | b"<s>" | b"<|endoftext|>"
-                )
-        }))
+        Ok(self
+            .markers(parse_special)?
+            .fragments(text, barred, |token| {
+                self.markers_swallow_space
+                    && !matches!(
+                        self.vocabulary.text(token),
+                        b"<unk>" | b"<s>" | b"<|endoftext|>"
+                    )
+            }))
     }
 
     /// Adds the tokens of `text` to those of the text before it, which must end with a marker.
+    /// The `barred` tokens, which are sorted, are spelled out instead.
     pub(super) fn append(
         &self,
         text: &str,
         parse_special: bool,
+        barred: &[Token],
         tokens: &mut Vec<Token>,
     ) -> Result<()> {
         let len = text.len();
@@ -250,17 +260,17 @@ impl Tokenizer {
         );
         let encoder = self.encoder()?;
         let mut left_out = 0;
-        for fragment in self.fragments(text, parse_special)? {
+        for fragment in self.fragments(text, parse_special, barred)? {
             match (fragment, &self.family) {
                 (Fragment::Marker(token), _) => try_push(tokens, token)?,
                 (Fragment::Text(text), Family::ByteLevel { .. }) => {
                     left_out += encoder.unspellable_bytes(text);
-                    encoder.append(text, tokens)?;
+                    encoder.append(text, barred, tokens)?;
                 }
                 (Fragment::Text(text), &Family::SentencePiece { prefix, .. }) => {
                     let prefix = prefix == SpacePrefix::Always
                         || (prefix == SpacePrefix::First && tokens.is_empty());
-                    encoder.append(&sentencepiece::spell(text, prefix)?, tokens)?;
+                    encoder.append(&sentencepiece::spell(text, prefix)?, barred, tokens)?;
                 }
             }
         }
@@ -321,12 +331,20 @@ impl Encoder {
         })
     }
 
-    fn append(&self, text: &str, tokens: &mut Vec<Token>) -> Result<()> {
+    fn append(&self, text: &str, barred: &[Token], tokens: &mut Vec<Token>) -> Result<()> {
         self.splitter.for_each_word(text, |word| {
-            let found = self.model.tokenize(word).map_err(unbox)?;
-            found
-                .iter()
-                .try_for_each(|token| try_push(tokens, token.id))
+            for token in self.model.tokenize(word).map_err(unbox)? {
+                if barred.binary_search(&token.id).is_err() {
+                    try_push(tokens, token.id)?;
+                    continue;
+                }
+                // Merging can reach a user-defined token too.
+                let (start, end) = token.offsets;
+                for letter in String::from_utf8_lossy(&word.as_bytes()[start..end]).chars() {
+                    self.append(letter.encode_utf8(&mut [0; 4]), &[], tokens)?;
+                }
+            }
+            Ok(())
         })
     }
 

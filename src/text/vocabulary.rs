@@ -124,12 +124,19 @@ impl Vocabulary {
 
     /// The byte that a [`Kind::Byte`] token stands for.
     pub fn byte(&self, token: Token) -> Option<u8> {
-        match (self.kind(token), self.text(token)) {
-            (Kind::Byte, &[b'<', b'0', b'x', high, low, b'>']) => {
-                let digit = |digit| char::from(digit).to_digit(16);
-                Some((digit(high)? * 16 + digit(low)?) as u8)
+        (self.kind(token) == Kind::Byte).then(|| spelled_byte(self.text(token)))?
+    }
+
+    /// Some SentencePiece files give their byte tokens another type, or have no types at all.
+    pub fn find_bytes_by_name(&mut self) {
+        let mut found = [false; 256];
+        for byte in self.tokens().filter_map(|token| self.byte(token)) {
+            found[usize::from(byte)] = true;
+        }
+        for token in self.tokens() {
+            if spelled_byte(self.text(token)).is_some_and(|byte| !found[usize::from(byte)]) {
+                self.kinds[token as usize] = Kind::Byte;
             }
-            _ => None,
         }
     }
 
@@ -180,6 +187,14 @@ impl Vocabulary {
             }
         }
     }
+}
+
+fn spelled_byte(text: &[u8]) -> Option<u8> {
+    let &[b'<', b'0', b'x', high, low, b'>'] = text else {
+        return None;
+    };
+    let digit = |digit| char::from(digit).to_digit(16);
+    Some((digit(high)? * 16 + digit(low)?) as u8)
 }
 
 fn read_offsets(tokens: &Array) -> Result<Vec<u32>> {
@@ -236,19 +251,17 @@ fn read_id(
     default: Option<Token>,
     len: usize,
 ) -> Result<Option<Token>> {
-    match metadata.optional::<Token>(key)? {
-        None => Ok(default.filter(|&token| (token as usize) < len)),
+    let default = default.filter(|&token| (token as usize) < len);
+    Ok(match metadata.optional::<Token>(key)? {
+        None => default,
         // SentencePiece's -1, for "none", as early converters wrote it.
-        Some(Token::MAX) => Ok(None),
+        Some(Token::MAX) => None,
+        Some(token) if (token as usize) < len => Some(token),
         Some(token) => {
-            ensure!(
-                (token as usize) < len,
-                Malformed,
-                "{key} is {token}, outside the vocabulary of {len} tokens"
-            );
-            Ok(Some(token))
+            log::warn!("ignoring {key}, which is {token}, outside the vocabulary of {len} tokens");
+            default
         }
-    }
+    })
 }
 
 /// Finds tokens by their spelling. Special tokens are left out, so no merge can produce one.

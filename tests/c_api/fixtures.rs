@@ -47,6 +47,9 @@ pub fn folder() -> TempDir {
     let path = folder.path();
     let tiny = tiny_model();
     tiny.write(path.join("model.gguf"));
+    tiny_model()
+        .without("tokenizer.ggml.pre")
+        .write(path.join("no-pre.gguf"));
     for (name, metadata) in [
         ("vocabulary.gguf", tiny.metadata()),
         ("sentencepiece.gguf", sentencepiece()),

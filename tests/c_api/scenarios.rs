@@ -47,9 +47,9 @@ macro_rules! scenarios {
 scenarios! {
     version, model_info, metadata,
     load_options, memory, descriptors, split_files, damaged_files,
-    tokenizing, messages, detokenizing,
-    context_options, decoding, sampling,
+    tokenizing, messages, detokenizing, pre_tokenizer, panicking_template,
+    context_options, decoding, sampling, float_modes,
     older_structs, newer_structs,
     null_arguments, bad_values, free_order,
-    busy, free_during_a_call, shared_model, logging, replacing_the_log_callback,
+    busy, shared_model, logging, replacing_the_log_callback,
 }

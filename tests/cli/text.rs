@@ -134,3 +134,19 @@ fn special_tokens_follow_the_flags_on_a_file_without_weights() {
     let expected = "   263 -> 'hello'\n   195 -> '\\xc3'\n   169 -> '\\xa9'\n";
     assert_eq!(listed, format!("{expected}Total number of tokens: 3\n"));
 }
+
+#[test]
+fn a_flag_names_the_pre_tokenizer_that_a_file_lacks() {
+    let sandbox = Sandbox::with(&TinyModel::default().without("tokenizer.ggml.pre"));
+    let refusal = sandbox.quipu(TOKENIZE).args(["-p", "Q"]).output().unwrap();
+    assert!(String::from_utf8_lossy(&refusal.stderr).contains("--pre-tokenizer"));
+    let named = ["--pre-tokenizer", "gpt-2", "-p", "hello world"];
+    assert_eq!(sandbox.quipu(TOKENIZE).args(named).prints(), "[263, 268]\n");
+    let reply = |sandbox: &Sandbox| {
+        sandbox
+            .quipu("run -m m.gguf -n 4 --temp 0")
+            .args(named)
+            .prints()
+    };
+    assert_eq!(reply(&sandbox), reply(&Sandbox::new()));
+}

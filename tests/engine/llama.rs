@@ -6,8 +6,8 @@ use crate::common::{TinyModel, f32_tensor, weights_of_any_type};
 use crate::load;
 use crate::naive::{self, Angles};
 
-/// The f16 cache is the only rounding that an F32 model has and the naive pass lacks.
-const CLOSE: f64 = 2e-3;
+/// Both passes round their cache to f16, but a value near a tie may go either way.
+const CLOSE: f64 = 5e-4;
 
 fn tokens(count: usize) -> Vec<Token> {
     let mut rng = fastrand::Rng::with_seed(8);
@@ -97,6 +97,39 @@ fn biases_and_partial_rotation() {
         ));
     }
     assert!(plain_distance(&tiny, 8, 40) < CLOSE);
+}
+
+#[test]
+fn each_matrix_may_have_a_scale_that_comes_before_its_bias() {
+    for (ty, bound) in [(TensorType::F32, CLOSE), (TensorType::NVFP4, 0.05)] {
+        let mut tiny = TinyModel {
+            layers: 1,
+            feed_forward: 128,
+            weights: weights_of_any_type(ty),
+            ..TinyModel::default()
+        };
+        let mut rng = fastrand::Rng::with_seed(10);
+        for tensor in tiny.tensors() {
+            if tensor.dims.len() < 2 || tensor.name.starts_with("token_embd") {
+                continue;
+            }
+            let beside = |kind, values: &[f32]| {
+                f32_tensor(
+                    &tensor.name.replace("weight", kind),
+                    &[values.len()],
+                    values,
+                )
+            };
+            tiny = tiny
+                .with_tensor(beside("scale", &[0.25 + rng.f32() / 2.0]))
+                .with_tensor(beside("input_scale", &[3.0]));
+            if tensor.name.starts_with("blk") {
+                tiny = tiny.with_tensor(beside("bias", &vec![0.5; tensor.dims[1]]));
+            }
+        }
+        let distance = plain_distance(&tiny, 16, 20);
+        assert!(distance < bound, "{ty}: {distance}");
+    }
 }
 
 #[test]

@@ -22,6 +22,9 @@ impl Weights {
 
     fn linear(&self, name: &str, x: &[f64]) -> Vec<f64> {
         let bias = self.get(&format!("{name}.bias"));
+        let scale = self
+            .get(&format!("{name}.scale"))
+            .map_or(1.0, |one| f64::from(one[0]));
         let rows = self
             .get(&format!("{name}.weight"))
             .unwrap()
@@ -33,7 +36,7 @@ impl Weights {
                 .zip(x)
                 .map(|(&weight, x)| f64::from(weight) * x)
                 .sum();
-            sum + bias.map_or(0.0, |bias| bias[row].into())
+            sum * scale + bias.map_or(0.0, |bias| bias[row].into())
         })
         .collect()
     }
@@ -67,6 +70,12 @@ fn rotate(mut heads: Vec<f64>, head_size: usize, position: usize, angles: &Angle
         }
     }
     heads
+}
+
+/// The cache holds f16.
+fn cached(values: Vec<f64>) -> Vec<f64> {
+    let round = |value| half::f16::from_f64(value).to_f64();
+    values.into_iter().map(round).collect()
 }
 
 fn attend(tiny: &TinyModel, queries: &[f64], past: &[(Vec<f64>, Vec<f64>)]) -> Vec<f64> {
@@ -106,7 +115,7 @@ pub fn logits(tiny: &TinyModel, tokens: &[Token], angles: &Angles) -> Vec<Vec<f6
             let linear = |name: &str, x: &[f64]| weights.linear(&format!("blk.{layer}.{name}"), x);
             let normed = weights.norm(&format!("blk.{layer}.attn_norm"), &x);
             let turned = |name| rotate(linear(name, &normed), tiny.head_size, position, angles);
-            cache.push((turned("attn_k"), linear("attn_v", &normed)));
+            cache.push((cached(turned("attn_k")), cached(linear("attn_v", &normed))));
             add(
                 &mut x,
                 &linear("attn_output", &attend(tiny, &turned("attn_q"), cache)),

@@ -257,8 +257,8 @@ fn progress_rises_to_one_and_can_cancel_at_any_report() {
             };
             let options = LoadOptions {
                 mmap,
-                mlock: false,
                 progress: Some(&mut listen),
+                ..LoadOptions::default()
             };
             (Gguf::open(Source::Path(path.clone()), options), reports)
         };

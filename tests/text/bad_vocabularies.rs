@@ -51,8 +51,6 @@ fn errors_name_the_key_and_the_cause() {
             Malformed,
             "entry 1, \"ab\"",
         ),
-        (&bpe, "bos_token_id", 256u32.into(), Malformed, "is 256"),
-        (&bpe, "eot_token_id", 999u32.into(), Malformed, "is 999"),
         (
             &spm,
             "scores",
@@ -77,6 +75,23 @@ fn errors_name_the_key_and_the_cause() {
             error.message().contains(&key) && error.message().contains(cause),
             "{error}"
         );
+    }
+}
+
+#[test]
+fn an_id_outside_the_vocabulary_gives_way_to_the_default() {
+    for (mut vocabulary, bos) in [
+        (Vocabulary::byte_level("gpt-2"), None),
+        (Vocabulary::sentencepiece(), Some(1)),
+    ] {
+        let len = vocabulary.tokens.len() as Token;
+        vocabulary.settings.set("tokenizer.ggml.bos_token_id", len);
+        vocabulary
+            .settings
+            .set("tokenizer.ggml.eot_token_id", 999_u32);
+        let tokenizer = vocabulary.tokenizer();
+        assert_eq!(tokenizer.bos(), bos);
+        assert!(!tokenizer.ends_generation(999));
     }
 }
 

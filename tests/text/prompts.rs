@@ -125,3 +125,37 @@ fn the_template_comes_from_the_file_or_its_absence_is_named() {
     let template = ChatTemplate::from_metadata(&metadata).unwrap();
     assert_eq!(template.prompt(&tokenizer(false), &[]).unwrap(), [97]);
 }
+
+#[test]
+fn a_user_defined_token_that_the_template_uses_stays_text() {
+    let mut vocabulary = Vocabulary::byte_level("qwen2");
+    let [start, user, _, unused, spaces] = ["<|im_start|>", "<|user|>", "<|system|>", "<b>", "  "]
+        .map(|marker| vocabulary.add(marker, USER_DEFINED));
+    let tokenizer = vocabulary.tokenizer();
+    let source = "{% for m in messages %}<|im_start|>  {{ '<|' + m.role + '|>' + m.content.replace('#', '') }}{% endfor %}";
+    for quoted in ["<|im_start|>", "<|im_#start|>", "<|user|>", "<|system|>"] {
+        let text = bytes(&quoted.replace('#', ""));
+        let expected = [vec![start, spaces, user], text, vec![unused, spaces]].concat();
+        assert_eq!(
+            prompt(source, &tokenizer, &[&format!("{quoted}<b>  ")]),
+            expected,
+            "{quoted}"
+        );
+    }
+}
+
+#[test]
+fn merging_cannot_reach_the_templates_marker() {
+    let mut vocabulary = Vocabulary::sentencepiece();
+    vocabulary
+        .settings
+        .set("tokenizer.ggml.add_space_prefix", false);
+    let [open, name, close, _] = ["<", "t", ">", "<t"].map(|text| vocabulary.add(text, NORMAL));
+    let marker = vocabulary.add("<t>", USER_DEFINED);
+    let tokens = prompt(
+        "<t>{{ messages[0].content }}",
+        &vocabulary.tokenizer(),
+        &["<t>"],
+    );
+    assert_eq!(tokens, [1, marker, open, name, close]);
+}

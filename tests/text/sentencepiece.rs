@@ -131,7 +131,7 @@ fn phi3s_markers_take_the_space_after_them() {
 #[test]
 fn a_character_without_byte_tokens_is_unknown_or_an_error() {
     let mut vocabulary = words();
-    vocabulary.types[3 + 0xa9] = UNUSED;
+    vocabulary.tokens[3 + 0xa9] = "<gone>".into();
     assert_eq!(
         vocabulary.tokenizer().encode("aé", PLAIN).unwrap(),
         [vocabulary.id("▁a"), 0]
@@ -153,4 +153,18 @@ fn a_megabyte_is_merged_whole() {
         .encode(&" ".repeat((1 << 20) - 1), PLAIN)
         .unwrap();
     assert!(tokens == vec![four; 1 << 18]);
+}
+
+#[test]
+fn byte_tokens_are_known_by_their_text_whatever_their_type() {
+    let mut vocabulary = words();
+    vocabulary.types[3..259].fill(NORMAL);
+    let mut untyped = vocabulary.metadata();
+    untyped.remove("tokenizer.ggml.token_type");
+    for metadata in [vocabulary.metadata(), untyped] {
+        let tokenizer = Tokenizer::new(&metadata).unwrap();
+        let tokens = tokenizer.encode("a\né", PLAIN).unwrap();
+        assert_eq!(tokens, [vocabulary.id("▁a"), 3 + 0x0a, 3 + 0xc3, 3 + 0xa9]);
+        assert_eq!(tokenizer.decode(&tokens, false).unwrap(), "a\né");
+    }
 }

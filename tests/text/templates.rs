@@ -55,6 +55,14 @@ fn renders_as_transformers_does() {
             "{{ ' a,b '.strip().split(',')[-1].upper() }}{% for k, x in v.items() %}{{ k }}{% break %}{% endfor %}{{ v.get('q', '<&>') }}",
             "Bz<&>",
         ),
+        (
+            "{{ 1 + 2 * 3 ** 2 // 4 - -1 }} {{ 1e+2 * 2 }} {{ 'a' 'b' * 2 ~ 1 }} {{ [1, 2][0] < 2 <= 2 }} {{ 1 not in (2, 3) }} {{ 6 is divisibleby 3 and 1 is in [1] }} {{ {'a': 1}.get('a') }} {{ 'abc'[::-1] }} {{ '%s-%d'|format('a', 2) }}",
+            "6 200.0 abab1 True True True 1 cba a-2",
+        ),
+        (
+            "{% macro f(a, b=[1] * 2) %}{{ a }}{{ b }}{{ caller(3) }}{% endmacro %}{% call(c) f(*[0]) %}{{ c }}{% endcall %}{% with x = 1, y = [2] %}{% for (p, q) in [(x, y)] if p %}{{ p }}{{ q }}{% endfor %}{% endwith %}{% filter replace('a', 'b')|upper %}a{% endfilter %}",
+            "0[1, 1]31[2]B",
+        ),
     ] {
         assert_eq!(
             render(source, json!({"v": value})).unwrap(),
@@ -117,6 +125,18 @@ fn a_broken_or_greedy_template_is_an_error() {
             "{{ '{:999999999999}'.format(1) }}".into(),
             "too much memory",
         ),
+        (
+            "{% for x in [1] %}{{ loop.cycle() }}{% endfor %}".into(),
+            "the chat template fails: ",
+        ),
+        (
+            "{% set __check_size = dict %}".into(),
+            "cannot use the name",
+        ),
+        (
+            "{% set n = namespace() %}{% set many = [n] * 9 %}".into(),
+            "namespace cannot",
+        ),
         ("{{ missing|tojson }}".into(), "undefined"),
         (
             format!("{{{{ 1{} }}}}", "+1".repeat(100_000)),
@@ -138,19 +158,78 @@ fn the_deepest_template_within_the_limits_fits_on_the_stack() {
     );
     assert_eq!(render(&branches, json!({})).unwrap(), "b");
 
-    for (open, close) in [("[", "]"), ("{1:", "}"), ("namespace(a=", ")")] {
-        let wrap = format!("{{%set a={}a{} %}}", open.repeat(50), close.repeat(50));
-        let source = format!(
-            "{{% macro f(a, b, n) %}}{}{{% if n %}}{{{{ f(a, b, n - 1) }}}}{{% else %}}\
-             {{{{ (a|string|length) > 100000 and a == [a] }}}}{{% endif %}}{{% endmacro %}}{{{{ f(1, 1, 15) }}}}",
-            wrap.repeat(163)
-        );
-        // The long string earns the fuel to finish.
-        assert_eq!(
-            render(&source, json!({"text": "a".repeat(8 << 20)})).unwrap(),
-            "False"
+    let sum = format!("{{{{ 1{} }}}}", "-1".repeat(2000));
+    assert_eq!(render(&sum, json!({})).unwrap(), "-1999");
+    let brackets = format!("{{{{ {}{} }}}}", "[".repeat(1000), "]".repeat(1000));
+    assert_eq!(
+        render(&brackets, json!({})).unwrap_err().kind(),
+        ErrorKind::Malformed
+    );
+}
+
+/// Each of these is small while its parts are shared, and gigabytes once it is printed or compared.
+#[test]
+fn a_value_costs_as_much_as_its_repeated_parts() {
+    let doubled = |step: &str| {
+        format!(
+            "{{% set a = [1] %}}{}{{{{ a|string|length }}}}",
+            step.repeat(60)
+        )
+    };
+    let with_text = |body: &str| format!("{{% set a = 'x' * 9000000 %}}{body}");
+    let often = |body: &str| {
+        with_text(&format!(
+            "{{% set b = a ~ '' %}}{{% for i in range(99999) %}}{body}{{% endfor %}}"
+        ))
+    };
+    let many = "a,".repeat(900);
+    for source in [
+        "{% set a=['x'*100000]*100 %}{% set b=[a]*1000 %}{{ b|string|length }}".into(),
+        "{{ (((1,) * 30,) * 30,) * 30 * 99999 ~ '' }}".into(),
+        doubled("{% set a = [a, a] %}"),
+        doubled("{% set a = a, a %}"),
+        doubled("{% set a = a + a %}"),
+        doubled("{% set a = {1: a, 2: a} %}"),
+        doubled("{% set a = dict(x=a, y=a) %}"),
+        doubled("{% set a = [a]|batch(2, a)|first %}"),
+        "{% for a in [(a, a)] %}".repeat(60) + "{{ a == [a] }}" + &"{% endfor %}".repeat(60),
+        "{% with a = [a, a] %}".repeat(60) + "{{ a ~ '' }}" + &"{% endwith %}".repeat(60),
+        "{% macro f(a, n=9) %}{{ f([a] * 99, n - 1) if n else a|string }}{% endmacro %}{{ f(1) }}"
+            .into(),
+        with_text(&format!("{{{{ [{many}]|string }}}}")),
+        with_text("{{ range(9999)|map(attribute='x', default=a)|list|string }}"),
+        with_text("{{ ('{0}' * 9999).format([a]) }}"),
+        with_text("{{ ('%(k)s' * 9999)|format({'k': [a]}) }}"),
+        with_text(&format!(
+            "{{% set n = namespace() %}}{}{{{{ n|string }}}}",
+            (0..99)
+                .map(|key| format!("{{% set n.k{key} = a %}}"))
+                .collect::<String>()
+        )),
+        often("{{ a == b }}"),
+        often("{{ a is eq b }}"),
+        often("{{ v[a] }}"),
+    ] {
+        let error = render(&source, json!({"v": {"k": 1, "l": 2}})).unwrap_err();
+        assert!(
+            error.message().contains("too much memory"),
+            "{source:.99}: {error}"
         );
     }
+}
+
+#[test]
+fn a_long_conversation_has_the_fuel_to_be_collected_and_searched() {
+    let source = "{% set n = namespace(all=[], text='') %}{% for m in messages %}\
+        {% set n.text = n.text ~ m.content %}\
+        {% if 'content' in m and m != messages[-1] %}{% set n.all = n.all + [m] %}{% endif %}\
+        {% endfor %}{{ n.all|length }} {{ n.text|length }}";
+    let turn = |index| json!({"role": "user", "content": format!("{index:1000}")});
+    let messages: Vec<Value> = (0..220).map(turn).collect();
+    assert_eq!(
+        render(source, json!({"messages": messages})).unwrap(),
+        "219 220000"
+    );
 }
 
 #[test]

@@ -64,6 +64,9 @@ pub struct LoadArgs {
     /// The newer spelling of --mlock and --no-mmap
     #[arg(long, alias = "lm", value_name = "MODE", ignore_case = true)]
     load_mode: Option<LoadMode>,
+    /// How a BPE vocabulary splits text, in place of the file's tokenizer.ggml.pre
+    #[arg(long, value_name = "NAME", help_heading = "Model")]
+    pre_tokenizer: Option<String>,
     /// Layers to put on a GPU: N, auto or all. This build has only the CPU
     #[arg(long, alias = "ngl", visible_alias = "n-gpu-layers", value_name = "N")]
     #[arg(value_parser = asks_for_gpu)]
@@ -101,6 +104,7 @@ impl LoadArgs {
         let options = LoadOptions {
             mmap: mmap && !self.no_mmap,
             mlock: mlock || self.mlock,
+            pre_tokenizer: self.pre_tokenizer.as_deref(),
             ..LoadOptions::default()
         };
         let model = Model::load(Source::Path(path.to_owned()), options)?;

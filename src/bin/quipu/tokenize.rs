@@ -22,6 +22,9 @@ pub struct Args {
     text: TextArgs,
     #[command(flatten)]
     model: ModelArgs,
+    /// How a BPE vocabulary splits text, in place of the file's tokenizer.ggml.pre
+    #[arg(long, value_name = "NAME", help_heading = "Model")]
+    pre_tokenizer: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -46,7 +49,10 @@ impl SpecialTokenArgs {
 
 pub fn execute(args: &Args) -> Result<()> {
     let text = args.text.require(LineEnds::Exact)?;
-    let model = Model::load_vocabulary(Source::Path(args.model.path()?))?;
+    let model = Model::load_vocabulary_with(
+        Source::Path(args.model.path()?),
+        args.pre_tokenizer.as_deref(),
+    )?;
     let tokenizer = model.tokenizer()?;
     let tokens = args.special.encode(tokenizer, &text)?;
 

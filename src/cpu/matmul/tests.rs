@@ -23,6 +23,7 @@ fn matrix(ty: TensorType, rows: usize, columns: usize, mut block: impl FnMut(&mu
         rows,
         columns,
         data: data.into(),
+        scale: 1.0,
     }
 }
 

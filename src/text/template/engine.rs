@@ -3,12 +3,13 @@
 use std::io;
 
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::ValueKind;
+use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
 use minijinja::{AutoEscape, Environment, State, Value};
 use serde_json::Map;
 
-use super::{clock, json, source, values};
+use super::{checks, clock, json, source, values};
 use crate::error::{Error, ErrorKind, Result, error};
+use crate::os::{DefaultFloatMode, panics};
 
 pub(super) const MAX_OUTPUT_BYTES: usize = 16 << 20;
 
@@ -38,8 +39,8 @@ struct Raised;
 
 impl Engine {
     pub fn new(source: &str) -> Result<Self> {
-        let source = source::prepare(source)?;
         on_deep_stack(|| {
+            let source = source::prepare(source)?;
             let compile = || {
                 let mut environment = environment()?;
                 environment.add_template_owned(NAME, source)?;
@@ -99,6 +100,19 @@ fn environment() -> Result<Environment<'static>, minijinja::Error> {
     });
     environment.add_filter("tojson", json::tojson);
     environment.add_filter(source::SNAPSHOT_FILTER, values::snapshot);
+    environment.add_filter(checks::CHECK, values::check_size);
+    environment.add_function(checks::CHECK, values::check_size);
+    environment.add_filter(
+        "format",
+        |state: &mut State, format: &Value, arguments: Rest<ValueOrKwargs>| {
+            let values: Vec<Value> = arguments
+                .iter()
+                .map(|argument| Value::clone(argument))
+                .collect();
+            values::pay_for_format(state, format.as_str().unwrap_or_default(), '%', &values)?;
+            minijinja::filters::format(state, format, arguments)
+        },
+    );
 
     // Python's answers, where minijinja's differ.
     environment.add_test("iterable", |value: &Value| {
@@ -119,19 +133,18 @@ fn call_python_method(
 ) -> Result<Value, minijinja::Error> {
     // pycompat's `format` allocates before it pays, and `{:99999999999}` asks for 100 GB.
     if let (Some(format), "format") = (value.as_str(), method) {
-        let lengths = arguments.iter().filter_map(Value::as_str).map(str::len);
-        let longest = lengths.max().unwrap_or(0) as u64;
-        for field in format.split('{').skip(1) {
-            let spec = field.split('}').next().unwrap_or_default();
-            let numbers = spec.split(|letter: char| !letter.is_ascii_digit());
-            let width = numbers.filter_map(|number| number.parse().ok()).max();
-            state.consume_fuel(longest.max(width.unwrap_or(0)) / 16)?;
-        }
+        values::pay_for_format(state, format, '{', arguments)?;
     }
     minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments)
 }
 
 fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let work = || {
+        let _floats = DefaultFloatMode::enter();
+        // minijinja panics on some mistakes in a template, such as `loop.cycle()`.
+        panics::catch(work)
+            .map_err(|panic| error!(Malformed, "the chat template fails: {:.500}", panic.cause))?
+    };
     std::thread::scope(|scope| {
         std::thread::Builder::new()
             .name("quipu-template".into())
@@ -144,7 +157,7 @@ fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> 
                 )
             })?
             .join()
-            .map_err(|_| error!(Internal, "the chat template engine panicked"))?
+            .map_err(|_| error!(Internal, "the chat template's thread failed"))?
     })
 }
 

@@ -1,5 +1,6 @@
 //! Chat templates: the Jinja program in a model's file that lays out a conversation.
 
+mod checks;
 mod clock;
 mod engine;
 mod json;
@@ -24,7 +25,7 @@ const KEY: &str = "tokenizer.chat_template";
 pub struct Message {
     /// Who speaks: usually `system`, `user`, `assistant` or `tool`.
     pub role: String,
-    /// What they say. It never becomes a special token.
+    /// What they say. It never becomes a special token or one of the template's markers.
     pub content: String,
 }
 
@@ -85,16 +86,17 @@ impl ChatTemplate {
             "the messages have {bytes} bytes, and the limit is {}",
             engine::MAX_OUTPUT_BYTES
         );
-        let masks = Masks::new(tokenizer, messages, &self.engine.source())?;
-        let text = masks.render(messages, |messages| {
-            self.render(&variables(tokenizer, messages))
-        })?;
+        let source = self.engine.source();
+        let render = |messages| self.render(&variables(tokenizer, messages));
+        let reserved = quoting::reserved_tokens(tokenizer, messages, &source, render)?;
+        let masks = Masks::new(tokenizer, &reserved, messages, &source)?;
+        let text = masks.render(messages, render)?;
         let mut tokens = Vec::new();
-        for fragment in tokenizer.fragments(&text, true)? {
+        for fragment in tokenizer.fragments(&text, true, &[])? {
             match fragment {
                 Fragment::Marker(token) => super::try_push(&mut tokens, token)?,
                 Fragment::Text(text) => {
-                    tokenizer.append(&masks.remove(text), false, &mut tokens)?
+                    tokenizer.append(&masks.remove(text), false, &reserved, &mut tokens)?
                 }
             }
         }

@@ -1,5 +1,6 @@
-//! Bounds a template's source, and rewrites the few tags that minijinja cannot take as they are.
+//! Bounds a template's source, and rewrites the tags that minijinja cannot take as they are.
 
+use super::checks;
 use crate::error::{Result, ensure, error};
 
 /// The name under which [`super::values::snapshot`] is registered.
@@ -19,6 +20,12 @@ pub(super) fn prepare(source: &str) -> Result<String> {
         len <= MAX_SOURCE_BYTES,
         Unsupported,
         "the chat template has {len} bytes, and the limit is {MAX_SOURCE_BYTES}"
+    );
+    ensure!(
+        !source.contains(checks::CHECK),
+        Unsupported,
+        "a chat template cannot use the name {}",
+        checks::CHECK
     );
     // Jinja reads every kind of line ending as "\n".
     let source = source
@@ -162,17 +169,32 @@ impl<'a> Tag<'a> {
     fn rewrite(&self, out: &mut String) -> Result<()> {
         let (text, contents) = (self.text, self.contents());
         let (head, tail) = (&text[..contents.start], &text[contents.end..]);
-        let target = &text[..self.assignment.unwrap_or(contents.end)];
+        let checked = checks::insert(self.keyword(), &text[contents.clone()]);
+        let target = &text[contents.start..self.assignment.unwrap_or(contents.end)];
         match (self.keyword(), self.assignment) {
             // These mark the assistant's words for training, and change no output.
             ("generation", _) => out.extend([head, "if true", tail]),
             ("endgeneration", _) => out.extend([head, "endif", tail]),
-            ("set", Some(equals)) if target.contains('.') => {
-                let value = &text[equals + 1..contents.end];
-                out.extend([target, "= (", value, ")|", SNAPSHOT_FILTER, " ", tail]);
+            ("set", Some(_)) if target.contains('.') => {
+                let (target, value) = checked.split_once('=').unwrap_or((&checked, ""));
+                let replaced = match &target["set".len()..] {
+                    several if several.contains(',') => String::new(),
+                    one => format!("({})", one.replace('\n', " ")),
+                };
+                out.extend([
+                    head,
+                    target,
+                    "= (",
+                    value,
+                    ")|",
+                    SNAPSHOT_FILTER,
+                    &replaced,
+                    " ",
+                    tail,
+                ]);
             }
             ("set", None) if target.contains('.') => {
-                out.extend([target, "|", SNAPSHOT_FILTER, " ", tail]);
+                out.extend([head, &checked, "|", SNAPSHOT_FILTER, " ", tail]);
             }
             // There is no other template to name, so these could only serve to recurse.
             (keyword @ ("block" | "extends" | "from" | "import" | "include"), _) => {
@@ -188,7 +210,7 @@ impl<'a> Tag<'a> {
                     Unsupported,
                     "the chat template has a recursive loop, which is not supported: use a macro"
                 );
-                out.push_str(text);
+                out.extend([head, &checked, tail]);
             }
         }
         Ok(())

@@ -52,8 +52,8 @@ void check_and_free(quipu_model *model);
     X(version) X(context_options) X(decoding) X(sampling) X(tokenizing) X(messages) \
     X(detokenizing) X(model_info) X(metadata) X(load_options) X(memory) X(descriptors) \
     X(split_files) X(damaged_files) X(older_structs) X(newer_structs) X(null_arguments) \
-    X(bad_values) X(free_order) X(busy) X(free_during_a_call) X(shared_model) X(logging) \
-    X(replacing_the_log_callback)
+    X(bad_values) X(free_order) X(busy) X(shared_model) X(logging) \
+    X(replacing_the_log_callback) X(pre_tokenizer) X(panicking_template) X(float_modes)
 #define DECLARE(name) void name(void);
 SCENARIOS(DECLARE)
 

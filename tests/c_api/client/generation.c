@@ -1,4 +1,6 @@
 // Contexts and samplers. The expected logits and tokens are the Rust API's.
+#define _GNU_SOURCE // For feenableexcept.
+#include <fenv.h>
 #include <math.h>
 
 #include "client.h"
@@ -156,4 +158,27 @@ void sampling(void) {
     quipu_sampler_free(sampler);
     quipu_context_free(context);
     quipu_model_free(model);
+}
+
+void float_modes(void) {
+    CHECK(fesetround(FE_TOWARDZERO) == 0);
+#ifdef __GLIBC__
+    feenableexcept(FE_DIVBYZERO | FE_INVALID | FE_OVERFLOW | FE_UNDERFLOW);
+#endif
+    quipu_model *model = load("model.gguf");
+    quipu_context *context = context_of(model, 16);
+    check_context(context);
+
+    DEFAULTS(quipu_sampler_options, options);
+    options.min_p = 0;
+    quipu_sampler *sampler;
+    quipu_token token;
+    OK(quipu_sampler_create(model, &options, &sampler, &error));
+    OK(quipu_sample(sampler, context, &token, &error));
+    quipu_sampler_free(sampler);
+    quipu_context_free(context);
+    quipu_model_free(model);
+
+    volatile float one = 1, three = 3;
+    CHECK(one / three == 0x1.555554p-2f); // Still rounded toward zero.
 }

@@ -119,8 +119,11 @@ void detokenizing(void) {
     options.show_special = true;
     OK(quipu_detokenizer_create(model, &options, &stream, &error));
     check_text(stream, (quipu_token[]){HELLO, EOS}, 2, "hello<|im_end|>");
-    quipu_detokenizer_free(stream);
     quipu_model_free(model);
+    CHECK(quipu_detokenizer_ends_generation(stream, EOS));
+    CHECK(!quipu_detokenizer_ends_generation(stream, HELLO));
+    CHECK(!quipu_detokenizer_ends_generation(NULL, EOS));
+    quipu_detokenizer_free(stream);
 
     quipu_model_options vocab_only = {.struct_size = sizeof vocab_only, .vocab_only = true};
     OK(quipu_model_load(TEXT("sentencepiece.gguf"), &vocab_only, &model, &error));
@@ -129,5 +132,37 @@ void detokenizing(void) {
         check_text(stream, (quipu_token[]){3, 3}, 2, options.whole_text ? "hi hi" : " hi hi");
         quipu_detokenizer_free(stream);
     }
+    quipu_model_free(model);
+}
+
+void pre_tokenizer(void) {
+    for (quipu_bool vocab_only = 0; vocab_only < 2; vocab_only++) {
+        DEFAULTS(quipu_model_options, options);
+        options.vocab_only = vocab_only;
+        quipu_model *model;
+        FAILS(quipu_model_load(TEXT("no-pre.gguf"), &options, &model, &error), UNSUPPORTED,
+              "pre_tokenizer");
+        options.pre_tokenizer = "gpt-2";
+        options.pre_tokenizer_len = 3;
+        FAILS(quipu_model_load(TEXT("no-pre.gguf"), &options, &model, &error), INVALID_ARGUMENT,
+              "\"gpt\"");
+        options.pre_tokenizer_len = 5;
+        OK(quipu_model_load(TEXT("no-pre.gguf"), &options, &model, &error));
+        quipu_token tokens[3];
+        size_t count;
+        OK(quipu_tokenize(model, TEXT("hello world"), NULL, tokens, 3, &count, &error));
+        CHECK(count == 3 && tokens[1] == HELLO && tokens[2] == WORLD);
+        quipu_model_free(model);
+    }
+}
+
+// The template engine panics on this, and the driver checks that nothing is printed.
+void panicking_template(void) {
+    quipu_model *model = load("model.gguf");
+    const char *source = "{% for x in [1] %}{{ loop.cycle() }}{% endfor %}";
+    quipu_template_options options = {sizeof options, 0, source, strlen(source)};
+    size_t count;
+    FAILS(quipu_tokenize_messages(model, NULL, 0, &options, NULL, 0, &count, &error), MALFORMED,
+          "chat template");
     quipu_model_free(model);
 }

@@ -62,16 +62,6 @@ void busy(void) {
     quipu_context_free(job.context);
 }
 
-void free_during_a_call(void) {
-    quipu_model *model = load("model.gguf");
-    Job job = {.context = context_of(model, 0)};
-    quipu_model_free(model);
-    catch_in_the_act(&job);
-    quipu_context_free(job.context);
-    pthread_join(job.thread, NULL);
-    CHECK(job.done);
-}
-
 static void *use_model(void *model) {
     quipu_context *context = context_of(model, 16);
     for (int round = 0; round < 20; round++) {

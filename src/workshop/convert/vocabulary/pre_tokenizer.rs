@@ -5,15 +5,10 @@ use serde_json::Value;
 
 use super::SPACE_MARK;
 use crate::error::{Error, Result, error};
+use crate::text::pre_tokenizers::{DIGIT, GPT2, LLAMA3, QWEN2, TEKKEN};
 use crate::workshop::convert::folder::Json;
 
-/// The pattern built into the `ByteLevel` step.
-const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
-const DIGIT: &str = r"\p{N}";
 const DIGITS: &str = r"\p{N}+";
-const LLAMA3: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-const QWEN2: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-const TEKKEN: &str = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 const DEEPSEEK_CODER: &[&str] = &[
     "[\r\n]",
     r"\s?\p{L}+",
@@ -88,6 +83,7 @@ fn split_patterns<'a>(steps: &[&'a Value]) -> Option<Vec<&'a str>> {
         _ => None,
     };
     let mut patterns: Vec<_> = earlier.iter().map(pattern).collect::<Option<_>>()?;
+    // The `ByteLevel` step has this pattern built in.
     if last["use_regex"] != false {
         patterns.push(GPT2);
     }
