@@ -2,7 +2,7 @@
 
 use super::TensorType;
 use super::format::{
-    Format, Nested, each_byte, join_scales, spread_nibbles, u16_at, u32_at, u64_at, widen_f16,
+    Format, Nested, each_byte, join_words, spread_nibbles, u16_at, u32_at, u64_at, widen_f16,
 };
 use super::grids;
 use crate::simd::{Simd, unroll};
@@ -45,23 +45,12 @@ fn gather<S: Simd, const N: usize>(
     table: &[u64; N],
     index: impl Fn(usize) -> usize,
 ) -> S::Ints {
-    s.join_u64([
-        table[index(0) % N],
-        table[index(1) % N],
-        table[index(2) % N],
-        table[index(3) % N],
+    s.gather_u64([
+        &table[index(0) % N],
+        &table[index(1) % N],
+        &table[index(2) % N],
+        &table[index(3) % N],
     ])
-}
-
-#[inline(always)]
-fn gather_quads<S: Simd, const N: usize>(
-    s: S,
-    table: &[u32; N],
-    index: impl Fn(usize) -> usize,
-) -> S::Ints {
-    let mut quads = [0; 8];
-    unroll!(i in 8 => quads[i] = table[index(i) % N]);
-    s.join_u32(quads)
 }
 
 /// `bias ± magnitude`, with the minus where `negative` is 0xff.
@@ -81,7 +70,7 @@ fn even_signs<S: Simd>(s: S, word: u32) -> S::Ints {
 /// A stored scale `n` stands for `2n + 1`.
 #[inline(always)]
 fn odd_scales(first: u64, second: u64) -> [u8; 16] {
-    join_scales(first << 1 | each_byte(1), second << 1 | each_byte(1))
+    join_words(first << 1 | each_byte(1), second << 1 | each_byte(1))
 }
 
 /// The odd scales in the high nibbles of every `stride`th byte from `start`, under `mask`.
@@ -184,7 +173,9 @@ impl Format for Iq3Xxs {
 
     #[inline(always)]
     fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
-        let magnitudes = gather_quads(s, &grids::IQ3_XXS, |quad| block[2 + 8 * part + quad].into());
+        let mut quads = [&0; 8];
+        unroll!(quad in 8 => quads[quad] = &grids::IQ3_XXS[usize::from(block[2 + 8 * part + quad])]);
+        let magnitudes = s.gather_u32(quads);
         signed(
             s,
             magnitudes,
@@ -205,13 +196,26 @@ impl Format for Iq3S {
 
     #[inline(always)]
     fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
-        let high = usize::from(block[66 + part]);
-        let index = |quad: usize| usize::from(block[2 + 8 * part + quad]) | high >> quad << 8;
-        let negative = s.spread_bits(u32_at(block, 74 + 4 * part));
+        // For each nibble of ninth bits, the half of the grid that each bit picks. That is one load
+        // where building the index would take three operations.
+        static HALVES: [[&[u32; 256]; 4]; 16] = {
+            let halves = grids::IQ3_S.as_chunks().0;
+            let mut picks = [[&halves[0]; 4]; 16];
+            let mut i = 0;
+            while i < 64 {
+                picks[i / 4][i % 4] = &halves[(i / 4) >> (i % 4) & 1];
+                i += 1;
+            }
+            picks
+        };
+        let ninth = usize::from(block[66 + part]);
+        let halves = [&HALVES[ninth % 16], &HALVES[ninth / 16]];
+        let mut quads = [&0; 8];
+        unroll!(quad in 8 => quads[quad] = &halves[quad / 4][quad % 4][usize::from(block[2 + 8 * part + quad])]);
         signed(
             s,
-            gather_quads(s, &grids::IQ3_S, index),
-            negative,
+            s.gather_u32(quads),
+            s.spread_bits(u32_at(block, 74 + 4 * part)),
             Self::BIAS,
         )
     }

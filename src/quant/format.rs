@@ -54,7 +54,7 @@ impl<const SUB: usize, const MAX_CODE: u8, const HAS_MINS: bool> Shape
 pub trait Format {
     const TYPE: TensorType;
     type Shape: Shape;
-    /// Zero or a power of two. A format has a bias or minimums, never both.
+    /// At most 64. A format has a bias or minimums, never both.
     const BIAS: u8 = 0;
 
     const BYTES: usize = Self::TYPE.block_bytes();
@@ -219,6 +219,6 @@ pub fn minus_32(bytes: u64) -> u64 {
 
 /// Sixteen bytes from two words.
 #[inline(always)]
-pub fn join_scales(first: u64, second: u64) -> [u8; 16] {
+pub fn join_words(first: u64, second: u64) -> [u8; 16] {
     bytemuck::cast([first, second])
 }

@@ -2,7 +2,7 @@
 
 use super::TensorType;
 use super::format::{
-    Format, MINS, Nested, bytes_at, each_byte, join_scales, minus_32, u16_at, u32_at, u64_at,
+    Format, MINS, Nested, bytes_at, each_byte, join_words, minus_32, u16_at, u32_at, u64_at,
 };
 use crate::simd::Simd;
 
@@ -34,7 +34,7 @@ fn nibbles<S: Simd>(s: S, packed: &[u8], part: usize) -> S::Ints {
 #[inline(always)]
 fn six_bit_numbers(own: u32, shared: u32) -> [u8; 16] {
     let last = shared & 0x0f0f_0f0f | own >> 2 & 0x3030_3030;
-    join_scales(u64::from(own & 0x3f3f_3f3f) | u64::from(last) << 32, 0)
+    join_words(u64::from(own & 0x3f3f_3f3f) | u64::from(last) << 32, 0)
 }
 
 impl Format for Q2K {
@@ -55,14 +55,14 @@ impl Format for Q2K {
     }
     #[inline(always)]
     fn scales(block: &[u8]) -> [u8; 16] {
-        join_scales(
+        join_words(
             u64_at(block, 0) & each_byte(15),
             u64_at(block, 8) & each_byte(15),
         )
     }
     #[inline(always)]
     fn mins(block: &[u8]) -> [u8; 16] {
-        join_scales(
+        join_words(
             u64_at(block, 0) >> 4 & each_byte(15),
             u64_at(block, 8) >> 4 & each_byte(15),
         )
@@ -91,7 +91,7 @@ impl Format for Q3K {
         let high = u64::from(high) | u64::from(high >> 2) << 32;
         let first = low & each_byte(15) | high << 4 & each_byte(0x30);
         let second = low >> 4 & each_byte(15) | high & each_byte(0x30);
-        join_scales(minus_32(first), minus_32(second))
+        join_words(minus_32(first), minus_32(second))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::TensorType;
 use super::format::{
-    Flat, Format, Nested, SIGNED, join_scales, minus_32, spread_nibbles, u16_at, u32_at, u64_at,
+    Flat, Format, Nested, SIGNED, join_words, minus_32, spread_nibbles, u16_at, u32_at, u64_at,
 };
 use crate::simd::Simd;
 
@@ -63,7 +63,7 @@ impl Format for Iq4Xs {
         let halves = (pairs | pairs << 24) & 0x0000_00ff_0000_00ff;
         let quarters = (halves | halves << 12) & 0x000f_000f_000f_000f;
         let high = (quarters << 4 | quarters << 10) & 0x3030_3030_3030_3030;
-        join_scales(minus_32(spread_nibbles(u32_at(block, 4)) | high), 0)
+        join_words(minus_32(spread_nibbles(u32_at(block, 4)) | high), 0)
     }
 }
 

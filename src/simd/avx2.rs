@@ -6,14 +6,14 @@ use std::mem::transmute;
 use super::avx512::Zmm;
 use super::intrinsics::{load_ops, register_ops, store_ops};
 use super::x86_tile::ByteProducts;
-use super::{Lanes, Simd, Tile};
+use super::{Lanes, Simd, Tile, unroll};
 
 pub const AVX2: u8 = 0;
 pub const AVX_VNNI: u8 = 1;
 pub const AVX512: u8 = 2;
 pub const AVX512_VNNI: u8 = 3;
 
-/// Proof that the processor has AVX2, FMA, F16C and what `LEVEL` adds to them.
+/// Proof that the processor has AVX2, FMA, F16C, BMI and what `LEVEL` adds to them.
 #[derive(Clone, Copy, Debug)]
 pub struct X86<const LEVEL: u8>(());
 
@@ -53,11 +53,11 @@ macro_rules! level {
     };
 }
 
-level!(AVX2, Self, std::convert::identity, "avx2" "fma" "f16c");
-level!(AVX_VNNI, Self, std::convert::identity, "avx2" "fma" "f16c" "avxvnni");
-level!(AVX512, Zmm<false>, Zmm::from, "avx2" "fma" "f16c" "avx512f" "avx512bw" "avx512dq" "avx512vl");
+level!(AVX2, Self, std::convert::identity, "avx2" "fma" "f16c" "bmi1" "bmi2");
+level!(AVX_VNNI, Self, std::convert::identity, "avx2" "fma" "f16c" "bmi1" "bmi2" "avxvnni");
+level!(AVX512, Zmm<false>, Zmm::from, "avx2" "fma" "f16c" "bmi1" "bmi2" "avx512f" "avx512bw" "avx512dq" "avx512vl");
 level!(AVX512_VNNI, Zmm<true>, Zmm::from,
-    "avx2" "fma" "f16c" "avx512f" "avx512bw" "avx512dq" "avx512vl" "avx512vnni");
+    "avx2" "fma" "f16c" "bmi1" "bmi2" "avx512f" "avx512bw" "avx512dq" "avx512vl" "avx512vnni");
 
 impl<const LEVEL: u8> X86<LEVEL>
 where
@@ -80,6 +80,8 @@ where
             _mm256_add_epi32(_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b));
         fn merge_128(a: __m256i, b: __m256i) -> __m256i =
             _mm256_add_epi32(_mm256_blend_epi32::<0xf0>(a, b), _mm256_permute2x128_si256::<0x21>(a, b));
+
+        fn opaque(value: __m256i) -> __m256i = opaque(value);
 
         fn transpose_halves(a: __m256i, b: __m256i, c: __m256i, d: __m256i) -> [__m256i; 4] = {
             let (ab_low, ab_high) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
@@ -207,14 +209,26 @@ where
                 _mm256_cvtepi8_epi16(_mm_shuffle_epi8(bytes, even_then_odd))
             }
         };
-        fn dot_sums(sub: usize, weights: [u8; 16], sums: &[i16; 16]) -> __m256i = {
+        fn dot_sums(sub: usize, weights: [u8; 16], times: i8, sums: &[i16; 16]) -> __m256i = {
             let weights = transmute::<[u8; 16], __m128i>(weights);
-            let sums = transmute::<[i16; 16], __m256i>(*sums);
-            if sub == 32 {
-                _mm256_zextsi128_si256(_mm_madd_epi16(_mm_cvtepi8_epi16(weights), _mm256_castsi256_si128(sums)))
-            } else {
-                _mm256_madd_epi16(_mm256_cvtepi8_epi16(weights), sums)
-            }
+            // The sums past the eighth are zero when there are only eight.
+            let weights = if sub == 32 { _mm256_broadcastsi128_si256(_mm_cvtepi8_epi16(weights)) } else { _mm256_cvtepi8_epi16(weights) };
+            _mm256_madd_epi16(_mm256_mullo_epi16(weights, _mm256_set1_epi16(times.into())), transmute::<[i16; 16], __m256i>(*sums))
+        };
+
+        // A broadcast load and a blend cost less than an insert, which the compiler would prefer.
+        fn gather_u64(words: [&u64; 4]) -> __m256i = {
+            let mut all = [_mm256_setzero_si256(); 4];
+            unroll!(i in 4 => all[i] = opaque(_mm256_set1_epi64x(*words[i] as i64)));
+            _mm256_blend_epi32::<0xf0>(_mm256_blend_epi32::<0xcc>(all[0], all[1]), _mm256_blend_epi32::<0xcc>(all[2], all[3]))
+        };
+        fn gather_u32(words: [&u32; 8]) -> __m256i = {
+            let mut pairs = [_mm256_setzero_si256(); 4];
+            unroll!(i in 4 => pairs[i] = _mm256_blend_epi32::<0xaa>(
+                opaque(_mm256_set1_epi32(*words[2 * i] as i32)),
+                opaque(_mm256_set1_epi32(*words[2 * i + 1] as i32)),
+            ));
+            _mm256_blend_epi32::<0xf0>(_mm256_blend_epi32::<0xcc>(pairs[0], pairs[1]), _mm256_blend_epi32::<0xcc>(pairs[2], pairs[3]))
         };
     }
 
@@ -226,6 +240,26 @@ where
             unsafe {
                 low[i] = _mm256_permute2x128_si256::<0x20>(rows[i], rows[i + 4]);
                 high[i] = _mm256_permute2x128_si256::<0x31>(rows[i], rows[i + 4]);
+            }
+        }
+        let [a, b, c, d] = self.transpose_halves(low[0], low[1], low[2], low[3]);
+        let [e, f, g, h] = self.transpose_halves(high[0], high[1], high[2], high[3]);
+        [a, b, c, d, e, f, g, h]
+    }
+
+    /// Crosses the halves as it loads, which spares the slowest third of the shuffles.
+    #[inline(always)]
+    fn load_transposed(self, rows: [&[u8]; 8]) -> [__m256i; 8] {
+        let (mut low, mut high) = ([self.zero_sum(); 4], [self.zero_sum(); 4]);
+        for i in 0..4 {
+            let (upper, lower) = (rows[i][..32].as_ptr(), rows[i + 4][..32].as_ptr());
+            // SAFETY: the token proves AVX2, and each load is one half of 32 checked bytes.
+            unsafe {
+                low[i] = opaque(_mm256_loadu2_m128i(lower.cast(), upper.cast()));
+                high[i] = opaque(_mm256_loadu2_m128i(
+                    lower.add(16).cast(),
+                    upper.add(16).cast(),
+                ));
             }
         }
         let [a, b, c, d] = self.transpose_halves(low[0], low[1], low[2], low[3]);
@@ -249,9 +283,12 @@ where
         part: usize,
     ) -> __m256i {
         let [codes, x] = self.unsigned(signed, codes, x);
-        let word = 0x0100_0100 + 0x0202_0202 * part as i32;
-        let scale = self.shuffle(scales, self.opaque(self.splat_int(word)));
-        self.add_ints(sum, self.widen_pairs(self.byte_pairs(codes, x), scale))
+        // The compiler would turn a shuffle that it can read into two.
+        let scale = self.shuffle(
+            scales,
+            self.opaque(self.splat_int(0x0100_0100 + 0x0202_0202 * part as i32)),
+        );
+        self.settle(self.add_ints(sum, self.widen_pairs(self.byte_pairs(codes, x), scale)))
     }
 
     #[inline(always)]
@@ -269,7 +306,6 @@ impl<const LEVEL: u8> ByteProducts for X86<LEVEL> {
     register_ops! {
         fn byte_pairs(codes: __m256i, x: __m256i) -> __m256i = _mm256_maddubs_epi16(codes, x);
         fn add_words(a: __m256i, b: __m256i) -> __m256i = _mm256_add_epi16(a, b);
-        fn words_times_16(value: __m256i) -> __m256i = _mm256_slli_epi16::<4>(value);
         fn widen_pairs(words: __m256i, scales: __m256i) -> __m256i = _mm256_madd_epi16(words, scales);
         fn mul_ints(a: __m256i, b: __m256i) -> __m256i = _mm256_mullo_epi32(a, b);
         fn add_quads(sum: __m256i, codes: __m256i, x: __m256i) -> __m256i = match LEVEL {
@@ -277,10 +313,19 @@ impl<const LEVEL: u8> ByteProducts for X86<LEVEL> {
             AVX512_VNNI => _mm256_dpbusd_epi32(sum, codes, x),
             _ => _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(codes, x), _mm256_set1_epi16(1))),
         };
-        fn opaque(value: __m256i) -> __m256i = opaque(value);
+        fn settle(value: __m256i) -> __m256i = settle(value);
     }
 }
 
+#[inline]
+#[target_feature(enable = "avx")]
+fn settle(mut value: __m256i) -> __m256i {
+    // SAFETY: the assembly is a comment.
+    unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) value, options(nostack, preserves_flags)) };
+    value
+}
+
+/// Returns `value`, hiding from the compiler how it was made.
 #[inline]
 #[target_feature(enable = "avx")]
 fn opaque(mut value: __m256i) -> __m256i {

@@ -64,7 +64,6 @@ impl<const VNNI: bool> ByteProducts for Zmm<VNNI> {
     register_ops! {
         fn byte_pairs(codes: __m512i, x: __m512i) -> __m512i = _mm512_maddubs_epi16(codes, x);
         fn add_words(a: __m512i, b: __m512i) -> __m512i = _mm512_add_epi16(a, b);
-        fn words_times_16(value: __m512i) -> __m512i = _mm512_slli_epi16::<4>(value);
         fn widen_pairs(words: __m512i, scales: __m512i) -> __m512i = _mm512_madd_epi16(words, scales);
         fn mul_ints(a: __m512i, b: __m512i) -> __m512i = _mm512_mullo_epi32(a, b);
         fn add_quads(sum: __m512i, codes: __m512i, x: __m512i) -> __m512i = if VNNI {
@@ -72,16 +71,14 @@ impl<const VNNI: bool> ByteProducts for Zmm<VNNI> {
         } else {
             _mm512_add_epi32(sum, _mm512_madd_epi16(_mm512_maddubs_epi16(codes, x), _mm512_set1_epi16(1)))
         };
-        fn opaque(value: __m512i) -> __m512i = opaque(value);
+        fn settle(value: __m512i) -> __m512i = settle(value);
     }
 }
 
 #[inline]
 #[target_feature(enable = "avx512f")]
-fn opaque(mut value: __m512i) -> __m512i {
+fn settle(mut value: __m512i) -> __m512i {
     // SAFETY: the assembly is a comment.
-    unsafe {
-        std::arch::asm!("/* {} */", inout(zmm_reg) value, options(pure, nomem, nostack, preserves_flags))
-    };
+    unsafe { std::arch::asm!("/* {} */", inout(zmm_reg) value, options(nostack, preserves_flags)) };
     value
 }

@@ -16,7 +16,7 @@ use crate::error::{Error, Result, error};
 pub enum Isa {
     /// Portable code.
     Scalar,
-    /// x86-64 with AVX2, FMA and F16C.
+    /// x86-64 with AVX2, FMA, F16C and BMI.
     Avx2,
     /// AVX2 with 256-bit integer dot products.
     AvxVnni,
@@ -129,7 +129,7 @@ pub fn cpu_features() -> Vec<&'static str> {
     }
     #[cfg(target_arch = "x86_64")]
     let features: &[(&str, bool)] = detected!(is_x86_feature_detected:
-        "avx2" "fma" "f16c" "avxvnni" "avx512f" "avx512bw" "avx512dq" "avx512vl" "avx512vnni");
+        "avx2" "fma" "f16c" "bmi1" "bmi2" "avxvnni" "avx512f" "avx512bw" "avx512dq" "avx512vl" "avx512vnni");
     #[cfg(target_arch = "aarch64")]
     let features: &[(&str, bool)] = detected!(is_aarch64_feature_detected: "neon" "dotprod" "i8mm");
     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]

@@ -274,12 +274,12 @@ impl<const LEVEL: u8> Simd for Neon<LEVEL> {
             let (low, high) = (vmovl_s8(vget_low_s8(bytes)), vmovl_high_s8(bytes));
             (sub, [vmovl_s16(vget_low_s16(low)), vmovl_high_s16(low), vmovl_s16(vget_low_s16(high)), vmovl_high_s16(high)])
         };
-        fn dot_sums(sub: usize, weights: [u8; 16], sums: &[i16; 16]) -> int32x4_t = {
+        fn dot_sums(sub: usize, weights: [u8; 16], times: i8, sums: &[i16; 16]) -> int32x4_t = {
             let weights = transmute::<[u8; 16], int8x16_t>(weights);
             let sums = transmute::<[i16; 16], [int16x8_t; 2]>(*sums);
             let add = |sum, a, b| vmlal_high_s16(vmlal_s16(sum, vget_low_s16(a), vget_low_s16(b)), a, b);
-            let first = add(vdupq_n_s32(0), vmovl_s8(vget_low_s8(weights)), sums[0]);
-            if sub == 32 { first } else { add(first, vmovl_high_s8(weights), sums[1]) }
+            let first = add(vdupq_n_s32(0), vmull_s8(vget_low_s8(weights), vdup_n_s8(times)), sums[0]);
+            if sub == 32 { first } else { add(first, vmull_high_s8(weights, vdupq_n_s8(times)), sums[1]) }
         };
         fn reduce(sums: [int32x4_t; 8]) -> Ints = {
             let [a, b, c, d, e, f, g, h] = sums;
@@ -337,7 +337,7 @@ impl<const LEVEL: u8> Simd for Neon<LEVEL> {
 
 impl<const LEVEL: u8> Tile for Neon<LEVEL> {
     // Sixteen registers of sums, and eight for the tokens' sub-block, leave eight for rows in flight.
-    const TOKENS: usize = 4;
+    const SHAPE: (usize, usize) = (2, 4);
     const FLOAT_SUMS: usize = 12;
     const SIGNED: bool = true;
     const PAIRS: bool = false;
@@ -358,16 +358,18 @@ impl<const LEVEL: u8> Tile for Neon<LEVEL> {
     }
 
     #[inline(always)]
-    fn add_products<const T: usize>(
+    fn add_products<const V: usize, const T: usize>(
         self,
-        sums: &mut [[Ints; 2]; T],
+        sums: &mut [[Ints; V]; T],
         job: TileJob<T>,
-        scales: Option<[Ints; 2]>,
     ) {
-        unroll!(register in 4 => {
+        unroll!(register in 2 * V => {
             let (vector, half) = (register / 2, register % 2);
             let products = self.products(&job, job.row + 4 * register);
-            let scale = scales.unwrap_or([self.splat_int(1); 2])[vector][half];
+            let scale = match job.scales {
+                Some([scales, _]) => self.load_half(&scales[4 * (job.row + 4 * register)..]),
+                None => self.splat_int(1)[0],
+            };
             for token in 0..T {
                 let sum = &mut sums[token][vector][half];
                 *sum = self.add_scaled(*sum, products[token], scale);

@@ -111,10 +111,31 @@ pub trait Simd: Lanes + Send + Sync {
         scales: Self::Scales,
         part: usize,
     ) -> Self::Sum;
-    /// The dot product of the first `STEP / sub` signed bytes of `weights` with `sums`.
-    fn dot_sums(self, sub: usize, weights: [u8; 16], sums: &[i16; 16]) -> Self::Sum;
+    /// The dot product of the first `STEP / sub` signed bytes of `weights` with `sums`, times `times`.
+    /// Any further sums must be zero.
+    fn dot_sums(self, sub: usize, weights: [u8; 16], times: i8, sums: &[i16; 16]) -> Self::Sum;
     /// Completes eight sums, one to a lane.
     fn reduce(self, sums: [Self::Sum; 8]) -> Self::Ints;
+
+    /// [`Simd::transpose`] of the first 32 bytes of each row.
+    #[inline(always)]
+    fn load_transposed(self, rows: [&[u8]; 8]) -> [Self::Ints; 8] {
+        let mut vectors = [self.splat_int(0); 8];
+        unroll!(row in 8 => vectors[row] = self.load_bytes(rows[row]));
+        self.transpose(vectors)
+    }
+
+    /// [`Simd::join_u64`] of words that are in memory.
+    #[inline(always)]
+    fn gather_u64(self, [a, b, c, d]: [&u64; 4]) -> Self::Ints {
+        self.join_u64([*a, *b, *c, *d])
+    }
+
+    /// [`Simd::join_u32`] of words that are in memory.
+    #[inline(always)]
+    fn gather_u32(self, [a, b, c, d, e, f, g, h]: [&u32; 8]) -> Self::Ints {
+        self.join_u32([*a, *b, *c, *d, *e, *f, *g, *h])
+    }
 
     #[inline(always)]
     fn splat_byte(self, value: u8) -> Self::Ints {
@@ -165,7 +186,7 @@ pub trait Simd: Lanes + Send + Sync {
 pub struct TileJob<'a, const T: usize> {
     /// The codes. The second plane is read only where [`Tile::PAIRS`] splits them.
     pub planes: &'a [PanelCodes; 2],
-    /// The first of two vectors of rows.
+    /// The first row.
     pub row: usize,
     /// Each token's activations.
     pub x: [&'a [u8; STEP]; T],
@@ -175,12 +196,14 @@ pub struct TileJob<'a, const T: usize> {
     pub len: usize,
     /// No code is greater.
     pub max_code: u8,
+    /// Each row's scale for each plane, as a lane. `None` stands for scales of 1.
+    pub scales: Option<[&'a [u8; PANEL_ROWS * 4]; 2]>,
 }
 
 /// Integer products with rows in the lanes and activations broadcast.
 pub trait Tile: Lanes {
-    /// The tokens whose integer sums fit in registers beside two vectors of rows.
-    const TOKENS: usize;
+    /// The vectors of rows and the tokens in the largest integer tile: (4, 2), (2, 4) or (2, 6).
+    const SHAPE: (usize, usize);
     /// The float vectors that a kernel can keep as sums without spilling.
     const FLOAT_SUMS: usize;
     /// Whether the panel's codes are signed. Otherwise they carry a bias.
@@ -198,11 +221,10 @@ pub trait Tile: Lanes {
     fn fastest_products(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
 
     /// Adds each row's dot product with each token, times the row's scale, to `sums`.
-    fn add_products<const T: usize>(
+    fn add_products<const V: usize, const T: usize>(
         self,
-        sums: &mut [[Self::Ints; 2]; T],
+        sums: &mut [[Self::Ints; V]; T],
         job: TileJob<T>,
-        scales: Option<[Self::Ints; 2]>,
     );
 }
 

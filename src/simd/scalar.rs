@@ -256,9 +256,9 @@ impl Simd for Scalar {
         sum + scale(0) * dot(&codes[..16], &x[..16]) + scale(1) * dot(&codes[16..], &x[16..])
     }
     #[inline(never)]
-    fn dot_sums(self, sub: usize, weights: [u8; 16], sums: &[i16; 16]) -> i32 {
+    fn dot_sums(self, sub: usize, weights: [u8; 16], times: i8, sums: &[i16; 16]) -> i32 {
         (0..super::STEP / sub)
-            .map(|i| i32::from(weights[i] as i8) * i32::from(sums[i]))
+            .map(|i| i32::from(weights[i] as i8) * i32::from(times) * i32::from(sums[i]))
             .sum()
     }
     #[inline(never)]
@@ -268,7 +268,7 @@ impl Simd for Scalar {
 }
 
 impl Tile for Scalar {
-    const TOKENS: usize = 1;
+    const SHAPE: (usize, usize) = (4, 2);
     const FLOAT_SUMS: usize = 4;
     const SIGNED: bool = true;
     const PAIRS: bool = false;
@@ -280,14 +280,13 @@ impl Tile for Scalar {
     }
 
     #[inline(never)]
-    fn add_products<const T: usize>(
+    fn add_products<const V: usize, const T: usize>(
         self,
-        sums: &mut [[Ints; 2]; T],
+        sums: &mut [[Ints; V]; T],
         job: TileJob<T>,
-        scales: Option<[Ints; 2]>,
     ) {
         for (sums, x) in sums.iter_mut().zip(job.x) {
-            for vector in 0..2 {
+            for vector in 0..V {
                 let mut products = [0; 8];
                 for at in (job.start..job.start + job.len).step_by(4) {
                     let rows = &job.planes[0][at / 4][(job.row + vector * 8) * 4..][..32];
@@ -295,7 +294,9 @@ impl Tile for Scalar {
                         *product += dot(codes, &x[at..at + 4]);
                     }
                 }
-                let scales = scales.map_or([1; 8], |scales| lanes(scales[vector]));
+                let scales = job.scales.map_or([1; 8], |scales| {
+                    lanes(first(&scales[0][(job.row + vector * 8) * 4..]))
+                });
                 sums[vector] = self.add_ints(
                     sums[vector],
                     bytes(zip(products, scales, i32::wrapping_mul)),

@@ -10,20 +10,19 @@ pub trait ByteProducts: Lanes {
     /// Sums neighbouring byte products into 16 bits, saturating.
     fn byte_pairs(self, codes: Self::Ints, x: Self::Ints) -> Self::Ints;
     fn add_words(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
-    fn words_times_16(self, value: Self::Ints) -> Self::Ints;
     /// Sums neighbouring 16-bit products into 32 bits.
     fn widen_pairs(self, words: Self::Ints, scales: Self::Ints) -> Self::Ints;
     fn mul_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// Adds four byte products to each lane. Without VNNI, each pair must fit in 16 bits.
     fn add_quads(self, sum: Self::Ints, codes: Self::Ints, x: Self::Ints) -> Self::Ints;
-    /// Returns `value`, hiding where it came from. That stops the compiler from regrouping a chain
-    /// of sums into a tree that spills, or from turning one shuffle into two.
-    fn opaque(self, value: Self::Ints) -> Self::Ints;
+    /// Returns `value`, which must be computed by this point. Left alone, the compiler regroups the
+    /// tile's chains of sums, takes them one at a time and keeps every load alive, all of which spills.
+    fn settle(self, value: Self::Ints) -> Self::Ints;
 }
 
 impl<B: ByteProducts> Tile for B {
     // Sixteen registers hold eight running sums, the operands and the products in flight.
-    const TOKENS: usize = if B::REGISTERS == 32 { 6 } else { 4 };
+    const SHAPE: (usize, usize) = if B::REGISTERS == 32 { (2, 6) } else { (4, 2) };
     const FLOAT_SUMS: usize = B::REGISTERS / 4 * 3;
     const SIGNED: bool = false;
     const PAIRS: bool = !B::VNNI;
@@ -39,33 +38,32 @@ impl<B: ByteProducts> Tile for B {
     }
 
     #[inline(always)]
-    fn add_products<const T: usize>(
+    fn add_products<const V: usize, const T: usize>(
         self,
-        sums: &mut [[B::Ints; 2]; T],
+        sums: &mut [[B::Ints; V]; T],
         job: TileJob<T>,
-        scales: Option<[B::Ints; 2]>,
     ) {
         if B::VNNI {
-            return add_by_quads(self, sums, &job, scales);
-        }
-        let scales = scales.unwrap_or([self.splat_int(0x0001_0001); 2]);
-        if job.max_code < 128 {
-            add_by_pairs(self, sums, &job, 0, job.max_code, scales);
+            add_by_quads(self, sums, &job);
+        } else if job.max_code < 128 {
+            add_by_pairs(self, sums, &job, 0, job.max_code);
         } else {
-            let high_scales = [
-                self.words_times_16(scales[0]),
-                self.words_times_16(scales[1]),
-            ];
-            add_by_pairs(self, sums, &job, 0, 15, scales);
-            add_by_pairs(self, sums, &job, 1, 15, high_scales);
+            add_by_pairs(self, sums, &job, 0, 15);
+            add_by_pairs(self, sums, &job, 1, 15);
         }
     }
 }
 
 #[inline(always)]
-fn load_rows<B: Lanes>(b: B, codes: &PanelCodes, row: usize, at: usize) -> [B::Ints; 2] {
-    let rows = &codes[at / 4][row * 4..];
-    [b.load_bytes(rows), b.load_bytes(&rows[B::LANES * 4..])]
+fn load_rows<B: Lanes, const V: usize>(
+    b: B,
+    codes: &PanelCodes,
+    row: usize,
+    at: usize,
+) -> [B::Ints; V] {
+    let mut rows = [b.splat_int(0); V];
+    unroll!(vector in V => rows[vector] = b.load_bytes(&codes[at / 4][4 * (row + vector * B::LANES)..]));
+    rows
 }
 
 #[inline(always)]
@@ -74,34 +72,36 @@ fn splat_quad<B: Lanes>(b: B, x: &[u8], at: usize) -> B::Ints {
 }
 
 #[inline(always)]
-fn add_by_quads<B: ByteProducts, const T: usize>(
+fn add_by_quads<B: ByteProducts, const V: usize, const T: usize>(
     b: B,
-    sums: &mut [[B::Ints; 2]; T],
+    sums: &mut [[B::Ints; V]; T],
     job: &TileJob<T>,
-    scales: Option<[B::Ints; 2]>,
 ) {
-    let mut products = if scales.is_some() {
-        [[b.splat_int(0); 2]; T]
+    let mut products = if job.scales.is_some() {
+        [[b.splat_int(0); V]; T]
     } else {
         *sums
     };
     unroll!(quad in job.len / 4 => {
         let at = job.start + quad * 4;
-        let rows = load_rows(b, &job.planes[0], job.row, at);
+        let rows = load_rows::<B, V>(b, &job.planes[0], job.row, at);
         for token in 0..T {
             let x = splat_quad(b, job.x[token], at);
-            for vector in 0..2 {
-                products[token][vector] = b.add_quads(products[token][vector], rows[vector], x);
+            for vector in 0..V {
+                products[token][vector] = b.settle(b.add_quads(products[token][vector], rows[vector], x));
             }
         }
     });
-    let Some(scales) = scales else {
+    let Some([scales, _]) = job.scales else {
         *sums = products;
         return;
     };
     for token in 0..T {
-        for vector in 0..2 {
-            let scaled = b.mul_ints(products[token][vector], scales[vector]);
+        for vector in 0..V {
+            let scaled = b.mul_ints(
+                products[token][vector],
+                b.load_bytes(&scales[4 * (job.row + vector * B::LANES)..]),
+            );
             sums[token][vector] = b.add_ints(sums[token][vector], scaled);
         }
     }
@@ -109,28 +109,36 @@ fn add_by_quads<B: ByteProducts, const T: usize>(
 
 /// Sums as many pairs as fit in 16 bits before each widening, which also applies the scale.
 #[inline(always)]
-fn add_by_pairs<B: ByteProducts, const T: usize>(
+fn add_by_pairs<B: ByteProducts, const V: usize, const T: usize>(
     b: B,
-    sums: &mut [[B::Ints; 2]; T],
+    sums: &mut [[B::Ints; V]; T],
     job: &TileJob<T>,
     plane: usize,
     max_code: u8,
-    scales: [B::Ints; 2],
 ) {
     let fitting = i16::MAX as usize / (2 * 127 * usize::from(max_code));
     let run = (1 << fitting.ilog2()).min(job.len / 4);
-    let mut words = [[b.splat_int(0); 2]; T];
+    let mut words = [[b.splat_int(0); V]; T];
     unroll!(quad in job.len / 4 => {
         let at = job.start + quad * 4;
-        let rows = load_rows(b, &job.planes[plane], job.row, at);
+        let rows = load_rows::<B, V>(b, &job.planes[plane], job.row, at);
         for token in 0..T {
             let x = splat_quad(b, job.x[token], at);
-            for vector in 0..2 {
-                let (word, sum) = (&mut words[token][vector], &mut sums[token][vector]);
+            for vector in 0..V {
+                let word = &mut words[token][vector];
                 let pairs = b.byte_pairs(rows[vector], x);
-                *word = if quad.is_multiple_of(run) { pairs } else { b.opaque(b.add_words(*word, pairs)) };
-                if (quad + 1).is_multiple_of(run) {
-                    *sum = b.opaque(b.add_ints(*sum, b.widen_pairs(*word, scales[vector])));
+                *word = b.settle(if quad.is_multiple_of(run) { pairs } else { b.add_words(*word, pairs) });
+            }
+        }
+        if (quad + 1).is_multiple_of(run) {
+            for vector in 0..V {
+                let scale = match job.scales {
+                    Some(scales) => b.load_bytes(&scales[plane][4 * (job.row + vector * B::LANES)..]),
+                    None => b.splat_int(0x0001_0001 << (4 * plane)),
+                };
+                for token in 0..T {
+                    let sum = &mut sums[token][vector];
+                    *sum = b.settle(b.add_ints(*sum, b.widen_pairs(words[token][vector], scale)));
                 }
             }
         }

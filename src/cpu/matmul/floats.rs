@@ -55,7 +55,7 @@ pub fn stream<S: Simd, F: FloatFormat>(
     s.vectorize(
         #[inline(always)]
         move || {
-            let mut ahead = rows.ahead(8);
+            let mut ahead = rows.ahead(8, 0);
             for (group, out) in sums.chunks_exact_mut(8).enumerate() {
                 let eight = rows.eight(group);
                 let mut sum = s.splat(0.0);
@@ -83,7 +83,7 @@ pub fn tile<S: Simd, F: FloatFormat>(
     sums: &mut [PanelSums],
 ) {
     let columns = rows.row_bytes / F::BYTES;
-    let mut ahead = rows.ahead(PANEL_ROWS);
+    let mut ahead = rows.ahead(PANEL_ROWS, 0);
     sums.as_flattened_mut().fill(0.0);
     for step in 0..columns.div_ceil(STEP) {
         fill::<S::Base, F>(s.base(), rows, step, panel, &mut ahead);

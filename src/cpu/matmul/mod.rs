@@ -74,10 +74,14 @@ impl<'a> Rows<'a> {
         rows
     }
 
-    /// A prefetcher that starts at `row`, which may be in the next panel.
+    /// A prefetcher that starts `bytes` after `row`, which may be in the next panel.
     #[inline(always)]
-    fn ahead(&self, row: usize) -> Ahead {
-        Ahead(self.data.as_ptr().wrapping_add(row * self.row_bytes))
+    fn ahead(&self, row: usize, bytes: usize) -> Ahead {
+        Ahead(
+            self.data
+                .as_ptr()
+                .wrapping_add(row * self.row_bytes + bytes),
+        )
     }
 }
 

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Ahead, Rows};
+use super::Ahead;
 use crate::quant::{Format, Shape, Unpacked, unpack};
 use crate::simd::{PANEL_ROWS, PanelCodes, Simd, Tile, unroll};
 
@@ -10,13 +10,15 @@ use crate::simd::{PANEL_ROWS, PanelCodes, Simd, Tile, unroll};
 #[repr(C, align(64))]
 pub struct Panel {
     pub planes: [PanelCodes; 2],
-    /// Each sub-block's integer scale, in the form that [`Tile::add_products`] takes.
+    /// Each sub-block's integer scale, in the form that [`Tile::add_products`] takes. Codes that are
+    /// split have eight sub-blocks, and the high plane's scales follow the low one's.
     pub scales: [[u8; PANEL_ROWS * 4]; 16],
     /// What each sub-block's sum of activations is multiplied by: its minimum, or else its scale.
     pub offsets: [[f32; PANEL_ROWS]; 16],
     pub factors: [[f32; PANEL_ROWS]; 16],
     pub min_factors: [[f32; PANEL_ROWS]; 8],
-    rows: [Unpacked; PANEL_ROWS],
+    /// The eight rows that are on their way in.
+    rows: [Unpacked; 8],
 }
 
 /// The bias that a format's codes have in the panel.
@@ -30,22 +32,25 @@ pub fn panel_bias<W: Tile, H: Shape>(format_bias: u8) -> u8 {
 }
 
 impl Panel {
-    /// Unpacks `len` bytes from byte `start` of each row.
+    /// Unpacks `len` bytes from byte `start` of eight rows.
     pub fn unpack<S: Simd, F: Format>(
         &mut self,
         s: S,
-        rows: Rows,
+        rows: &[&[u8]; 8],
         start: usize,
         len: usize,
-        ahead: &mut Ahead,
+        ahead: Ahead,
     ) {
         s.vectorize(
             #[inline(always)]
             move || {
                 let whole = 8 / F::PARTS * F::BYTES;
-                for (row, out) in self.rows.iter_mut().enumerate() {
+                let mut ahead = ahead;
+                for (row, out) in rows.iter().zip(&mut self.rows) {
                     ahead.advance(whole);
-                    let blocks = &rows.get(row)[start..];
+                    let blocks = &row[start..];
+                    // The next step is in the second-level cache by now, but too far from this one to be guessed.
+                    Ahead(blocks.as_ptr().wrapping_add(whole)).advance(whole);
                     // A length that is known here removes the checks from the usual case.
                     if F::Shape::NESTED || len == whole {
                         unpack::<S, F>(s, &blocks[..whole], out);
@@ -57,18 +62,17 @@ impl Panel {
         );
     }
 
-    /// Turns the first `parts` of what was unpacked.
-    pub fn turn<S: Simd, H: Shape>(&mut self, s: S, parts: usize, bias: u8) {
+    /// Turns the first `parts` of what was unpacked into the rows from `first`.
+    pub fn turn<S: Simd, H: Shape>(&mut self, s: S, first: usize, parts: usize, bias: u8) {
         s.vectorize(
             #[inline(always)]
             move || {
-                for first in (0..PANEL_ROWS).step_by(8) {
-                    self.turn_codes::<S, H>(s, first, parts, bias);
-                    if H::NESTED {
-                        self.turn_scales::<S, H>(s, first);
-                    } else {
-                        self.turn_factors::<S, H>(s, first);
-                    }
+                assert!(first <= PANEL_ROWS - 8);
+                self.turn_codes::<S, H>(s, first, parts, bias);
+                if H::NESTED {
+                    self.turn_scales::<S, H>(s, first);
+                } else {
+                    self.turn_factors::<S, H>(s, first);
                 }
             },
         );
@@ -76,15 +80,10 @@ impl Panel {
 
     /// The columns of 32 bytes from each of eight rows.
     #[inline(always)]
-    fn columns<S: Simd>(
-        &self,
-        s: S,
-        first: usize,
-        bytes: impl Fn(&Unpacked) -> &[u8],
-    ) -> [S::Ints; 8] {
-        let mut rows = [s.splat_int(0); 8];
-        unroll!(row in 8 => rows[row] = s.load_bytes(bytes(&self.rows[first + row])));
-        s.transpose(rows)
+    fn columns<S: Simd>(&self, s: S, bytes: impl Fn(&Unpacked) -> &[u8]) -> [S::Ints; 8] {
+        let mut rows: [&[u8]; 8] = [&[]; 8];
+        unroll!(row in 8 => rows[row] = bytes(&self.rows[row]));
+        s.load_transposed(rows)
     }
 
     #[inline(always)]
@@ -92,7 +91,7 @@ impl Panel {
         let rebias = s.splat_byte(panel_bias::<S::Wide, H>(bias).wrapping_sub(bias));
         let keeps_bias = H::IS_SIGNED == S::Wide::SIGNED;
         for part in 0..parts.min(8) {
-            let quads = self.columns(s, first, |row| &row.codes[32 * part..]);
+            let quads = self.columns(s, |row| &row.codes[32 * part..]);
             unroll!(quad in 8 => {
                 let mut codes = if keeps_bias { quads[quad] } else { s.add_bytes(quads[quad], rebias) };
                 if H::IS_SIGNED && S::Wide::PAIRS {
@@ -106,7 +105,7 @@ impl Panel {
 
     #[inline(always)]
     fn turn_scales<S: Simd, H: Shape>(&mut self, s: S, first: usize) {
-        let words = self.columns(s, first, |row| &row.scales_and_mins);
+        let words = self.columns(s, |row| &row.scales_and_mins);
         unroll!(word in 64 / H::SUB => unroll!(byte in 4 => {
             let sub = 4 * word + byte;
             let up = 24 - 8 * byte as u32;
@@ -114,14 +113,17 @@ impl Panel {
             let offset = if H::HAS_MINS { s.shift_right(s.shift_left(words[4 + word], up), 24) } else { scale };
             s.store(s.to_floats(offset), &mut self.offsets[sub][first..]);
             if S::Wide::PAIRS {
-                scale = s.or(s.and(scale, s.splat_int(0xffff)), s.shift_left(scale, 16));
+                if H::IS_SIGNED {
+                    s.store_bytes(twice(s, s.shift_left(scale, 4)), &mut self.scales[8 + sub][4 * first..]);
+                }
+                scale = twice(s, scale);
             }
             s.store_bytes(scale, &mut self.scales[sub][4 * first..]);
         }));
-        for row in first..first + 8 {
-            self.factors[0][row] = self.rows[row].factors[0];
+        for row in 0..8 {
+            self.factors[0][first + row] = self.rows[row].factors[0];
             if H::HAS_MINS {
-                self.min_factors[0][row] = self.rows[row].min_factors[0];
+                self.min_factors[0][first + row] = self.rows[row].min_factors[0];
             }
         }
     }
@@ -129,14 +131,26 @@ impl Panel {
     #[inline(always)]
     fn turn_factors<S: Simd, H: Shape>(&mut self, s: S, first: usize) {
         for half in 0..32 / H::SPAN {
-            let factors = self.columns(s, first, |row| {
-                bytemuck::cast_slice(&row.factors[8 * half..])
-            });
+            let factors = self.columns(s, |row| bytemuck::cast_slice(&row.factors[8 * half..]));
             unroll!(span in 8 => s.store(s.bits_as_floats(factors[span]), &mut self.factors[8 * half + span][first..]));
         }
         if H::HAS_MINS {
-            let factors = self.columns(s, first, |row| bytemuck::cast_slice(&row.min_factors));
+            let factors = self.columns(s, |row| bytemuck::cast_slice(&row.min_factors));
             unroll!(span in 8 => s.store(s.bits_as_floats(factors[span]), &mut self.min_factors[span][first..]));
         }
     }
+}
+
+/// Each lane's low 16 bits, in both of its halves.
+#[inline(always)]
+fn twice<S: Simd>(s: S, lanes: S::Ints) -> S::Ints {
+    s.shuffle(
+        lanes,
+        s.join_u64([
+            0x0504_0504_0100_0100,
+            0x0d0c_0d0c_0908_0908,
+            0x0504_0504_0100_0100,
+            0x0d0c_0d0c_0908_0908,
+        ]),
+    )
 }

@@ -18,7 +18,8 @@ pub fn multiply<S: Simd, F: Format>(
     s.vectorize(
         #[inline(always)]
         move || {
-            let mut ahead = rows.ahead(8);
+            let mut ahead = rows.ahead(8, 0);
+let mut pending = [[s.zero_sum(); 8]; 2];
             let groups = (rows.data.len() / rows.row_bytes).div_ceil(8);
             for (group, out) in sums.chunks_exact_mut(8).take(groups).enumerate() {
                 let eight = rows.eight(group);
@@ -32,7 +33,7 @@ pub fn multiply<S: Simd, F: Format>(
                         let at = (first + block) * F::BYTES;
                         let blocks = Blocks { rows: &eight, at };
                         if F::Shape::NESTED {
-                            sum = add_nested::<S, F>(s, sum, blocks, x, &mut ahead);
+                            sum = add_nested::<S, F>(s, sum, blocks, x, &mut pending, &mut ahead);
                         } else {
                             ahead.advance(8 * F::BYTES);
                             unroll!(part in F::PARTS => sum = add_flat::<S, F>(s, sum, blocks, part, x, block * F::PARTS + part));
@@ -80,34 +81,29 @@ fn add_nested<S: Simd, F: Format>(
     sum: S::Floats,
     blocks: Blocks,
     x: &QuantizedStep,
+    [dots, mins]: &mut [[S::Sum; 8]; 2],
     ahead: &mut Ahead,
 ) -> S::Floats {
     let sub = F::Shape::SUB;
-    let (mut dots, mut offsets) = ([s.zero_sum(); 8], [s.zero_sum(); 8]);
     for row in 0..8 {
         let block = blocks.get::<F>(row);
         ahead.advance(F::BYTES);
         let scales = s.scales(sub, F::scales(block));
-        let mut dot = s.zero_sum();
+        let mut dot = if F::BIAS == 0 {
+            s.zero_sum()
+        } else {
+            s.dot_sums(sub, F::scales(block), -(F::BIAS as i8), x.int_sums(sub))
+        };
         unroll!(part in 8 => {
             let pair = [F::codes(s, block, part), s.load_bytes(&x.codes[32 * part..])];
             dot = s.dot_scaled(dot, F::Shape::IS_SIGNED, pair, scales, part);
         });
         dots[row] = dot;
-        let weights = if F::Shape::HAS_MINS {
-            F::mins(block)
-        } else {
-            F::scales(block)
-        };
-        offsets[row] = s.dot_sums(sub, weights, x.int_sums(sub));
+        if F::Shape::HAS_MINS {
+            mins[row] = s.dot_sums(sub, F::mins(block), 1, x.int_sums(sub));
+        }
     }
-    let mut dots = s.reduce(dots);
-    if F::BIAS != 0 {
-        dots = s.sub_ints(
-            dots,
-            s.shift_left(s.reduce(offsets), F::BIAS.trailing_zeros()),
-        );
-    }
+    let dots = s.reduce(*dots);
     let scale = s.splat(x.scales[0]);
     let sum = s.mul_add(
         s.to_floats(dots),
@@ -116,7 +112,7 @@ fn add_nested<S: Simd, F: Format>(
     );
     if F::Shape::HAS_MINS {
         return s.mul_add(
-            s.to_floats(s.reduce(offsets)),
+            s.to_floats(s.reduce(*mins)),
             s.mul(blocks.min_factors::<S, F>(s), scale),
             sum,
         );

@@ -7,7 +7,7 @@ use super::panel::{Panel, panel_bias};
 use super::{PanelSums, Rows, Steps};
 use crate::cpu::activations::QuantizedStep;
 use crate::quant::{Format, Shape};
-use crate::simd::{PANEL_ROWS, STEP, Simd, Tile, TileJob};
+use crate::simd::{PANEL_ROWS, STEP, Simd, Tile, TileJob, unroll};
 
 pub fn multiply<S: Simd, F: Format>(
     s: S,
@@ -17,13 +17,16 @@ pub fn multiply<S: Simd, F: Format>(
     sums: &mut [PanelSums],
 ) {
     let step_bytes = 8 / F::PARTS * F::BYTES;
-    let mut ahead = rows.ahead(PANEL_ROWS);
+    let groups: [_; PANEL_ROWS / 8] = std::array::from_fn(|group| rows.eight(group));
     sums.as_flattened_mut().fill(0.0);
     for (step, start) in (0..rows.row_bytes).step_by(step_bytes).enumerate() {
         let len = step_bytes.min(rows.row_bytes - start);
         let parts = len / F::BYTES * F::PARTS;
-        panel.unpack::<S::Base, F>(s.base(), rows, start, len, &mut ahead);
-        panel.turn::<S, F::Shape>(s, parts, F::BIAS);
+        for (first, eight) in (0..).step_by(8).zip(&groups) {
+            let ahead = rows.ahead(PANEL_ROWS, start * PANEL_ROWS + first * len);
+            panel.unpack::<S::Base, F>(s.base(), eight, start, len, ahead);
+            panel.turn::<S, F::Shape>(s, first, parts, F::BIAS);
+        }
         let bias = panel_bias::<S::Wide, F::Shape>(F::BIAS);
         add_step::<S, F::Shape>(s, Step { panel, parts, bias }, x.get(step), sums);
     }
@@ -42,18 +45,19 @@ fn add_step<S: Simd, H: Shape>(
     mut x: &[QuantizedStep],
     mut sums: &mut [PanelSums],
 ) {
-    if const { S::Wide::TOKENS >= 6 } {
-        add_tiles::<S, H, 6>(s, step, &mut x, &mut sums);
+    if const { S::Wide::SHAPE.0 == 4 } {
+        add_tiles::<S, H, 4, 2>(s, step, &mut x, &mut sums);
+        return add_tiles::<S, H, 4, 1>(s, step, &mut x, &mut sums);
     }
-    if const { S::Wide::TOKENS >= 4 } {
-        add_tiles::<S, H, 4>(s, step, &mut x, &mut sums);
-        add_tiles::<S, H, 2>(s, step, &mut x, &mut sums);
+    if const { S::Wide::SHAPE.1 == 6 } {
+        add_tiles::<S, H, 2, 6>(s, step, &mut x, &mut sums);
     }
-    add_tiles::<S, H, 1>(s, step, &mut x, &mut sums);
+    add_tiles::<S, H, 2, 4>(s, step, &mut x, &mut sums);
+    add_tiles::<S, H, 2, 1>(s, step, &mut x, &mut sums);
 }
 
 /// Takes as many tiles of `T` tokens as there are from the front of `x` and `sums`.
-fn add_tiles<S: Simd, H: Shape, const T: usize>(
+fn add_tiles<S: Simd, H: Shape, const V: usize, const T: usize>(
     s: S,
     step: Step,
     x: &mut &[QuantizedStep],
@@ -69,25 +73,25 @@ fn add_tiles<S: Simd, H: Shape, const T: usize>(
         #[inline(always)]
         move || {
             for (x, sums) in x_tiles.iter().zip(sum_tiles) {
-                add_tile::<S::Wide, H, T>(s.wide(), step, x, sums);
+                add_tile::<S::Wide, H, V, T>(s.wide(), step, x, sums);
             }
         },
     );
 }
 
 #[inline(always)]
-fn add_tile<W: Tile, H: Shape, const T: usize>(
+fn add_tile<W: Tile, H: Shape, const V: usize, const T: usize>(
     w: W,
     step: Step,
     x: &[QuantizedStep; T],
     sums: &mut [PanelSums; T],
 ) {
-    for pair in 0..PANEL_ROWS / (2 * W::LANES) {
-        let tile = Operands {
+    for index in 0..PANEL_ROWS / (V * W::LANES) {
+        let tile = Operands::<W, V, T> {
             w,
             step,
             x,
-            row: pair * 2 * W::LANES,
+            row: index * V * W::LANES,
         };
         if H::NESTED {
             tile.add_nested::<H>(sums)
@@ -97,22 +101,22 @@ fn add_tile<W: Tile, H: Shape, const T: usize>(
     }
 }
 
-/// Two vectors of rows, from `row`, and `T` tokens.
-struct Operands<'a, W, const T: usize> {
+/// `V` vectors of rows, from `row`, and `T` tokens.
+struct Operands<'a, W, const V: usize, const T: usize> {
     w: W,
     step: Step<'a>,
     x: &'a [QuantizedStep; T],
     row: usize,
 }
 
-impl<W: Tile, const T: usize> Operands<'_, W, T> {
+impl<W: Tile, const V: usize, const T: usize> Operands<'_, W, V, T> {
     #[inline(always)]
     fn job<H: Shape>(&self, sub: usize) -> TileJob<'_, T> {
         let mut x = [&self.x[0].codes; T];
         for token in 0..T {
             x[token] = &self.x[token].codes;
         }
-        let planes = &self.step.panel.planes;
+        let Panel { planes, scales, .. } = self.step.panel;
         TileJob {
             planes,
             row: self.row,
@@ -120,42 +124,43 @@ impl<W: Tile, const T: usize> Operands<'_, W, T> {
             start: sub * H::SUB,
             len: H::SUB,
             max_code: H::MAX_CODE,
+            scales: if H::NESTED {
+                Some([&scales[sub], &scales[(sub + 8) % 16]])
+            } else {
+                None
+            },
         }
     }
 
     #[inline(always)]
-    fn load(&self, per_row: &[f32; PANEL_ROWS]) -> [W::Floats; 2] {
-        [
-            self.w.load(&per_row[self.row..]),
-            self.w.load(&per_row[self.row + W::LANES..]),
-        ]
+    fn load(&self, per_row: &[f32; PANEL_ROWS]) -> [W::Floats; V] {
+        let mut values = [self.w.splat(0.0); V];
+        unroll!(vector in V => values[vector] = self.w.load(&per_row[self.row + vector * W::LANES..]));
+        values
     }
 
     #[inline(always)]
-    fn store(&self, values: [W::Floats; 2], per_row: &mut [f32; PANEL_ROWS]) {
-        self.w.store(values[0], &mut per_row[self.row..]);
-        self.w.store(values[1], &mut per_row[self.row + W::LANES..]);
+    fn store(&self, values: [W::Floats; V], per_row: &mut [f32; PANEL_ROWS]) {
+        unroll!(vector in V => self.w.store(values[vector], &mut per_row[self.row + vector * W::LANES..]));
     }
 
     #[inline(always)]
     fn add_nested<H: Shape>(&self, sums: &mut [PanelSums; T]) {
         let (w, panel) = (self.w, self.step.panel);
-        let mut dots = [[w.splat_int(0); 2]; T];
+        let mut dots = [[w.splat_int(0); V]; T];
         for sub in 0..STEP / H::SUB {
-            let scales = &panel.scales[sub][4 * self.row..];
-            let scales = [w.load_bytes(scales), w.load_bytes(&scales[4 * W::LANES..])];
-            w.add_products(&mut dots, self.job::<H>(sub), Some(scales));
+            w.add_products(&mut dots, self.job::<H>(sub));
         }
 
         // These are whole numbers under 2^24, so floats sum them exactly.
-        let mut offsets = [[w.splat(0.0); 2]; T];
+        let mut offsets = [[w.splat(0.0); V]; T];
         let biased = !H::HAS_MINS && !W::SIGNED;
         if H::HAS_MINS || biased {
             for sub in 0..STEP / H::SUB {
                 let weights = self.load(&panel.offsets[sub]);
                 for token in 0..T {
                     let x_sum = w.splat(self.x[token].sums(H::SUB)[sub]);
-                    for vector in 0..2 {
+                    for vector in 0..V {
                         offsets[token][vector] =
                             w.mul_add(weights[vector], x_sum, offsets[token][vector]);
                     }
@@ -170,7 +175,7 @@ impl<W: Tile, const T: usize> Operands<'_, W, T> {
         for token in 0..T {
             let scale = w.splat(self.x[token].scales[0]);
             let mut sum = self.load(&sums[token]);
-            for vector in 0..2 {
+            for vector in 0..V {
                 let (mut dot, offset) = (dots[token][vector], offsets[token][vector]);
                 if biased {
                     dot = w.sub_ints(dot, w.round(w.mul(offset, w.splat(self.step.bias.into()))));
@@ -189,8 +194,8 @@ impl<W: Tile, const T: usize> Operands<'_, W, T> {
     fn add_flat<H: Shape>(&self, sums: &mut [PanelSums; T]) {
         let (w, panel) = (self.w, self.step.panel);
         for span in 0..self.step.parts.min(8) * 32 / H::SPAN {
-            let mut dots = [[w.splat_int(0); 2]; T];
-            w.add_products(&mut dots, self.job::<H>(span), None);
+            let mut dots = [[w.splat_int(0); V]; T];
+            w.add_products(&mut dots, self.job::<H>(span));
             let factors = self.load(&panel.factors[span]);
             for token in 0..T {
                 let x = &self.x[token];
@@ -199,7 +204,7 @@ impl<W: Tile, const T: usize> Operands<'_, W, T> {
                     w.splat(x.sums(H::SPAN)[span]),
                 );
                 let mut sum = self.load(&sums[token]);
-                for vector in 0..2 {
+                for vector in 0..V {
                     let mut dot = w.to_floats(dots[token][vector]);
                     if !H::HAS_MINS && !W::SIGNED {
                         dot = w.mul_add(x_sum, w.splat(-f32::from(self.step.bias)), dot);
