@@ -5,6 +5,7 @@ use std::mem::transmute;
 
 use super::avx512::Zmm;
 use super::intrinsics::{load_ops, register_ops, store_ops};
+use super::ops::dot_each_row;
 use super::x86_tile::ByteProducts;
 use super::{Lanes, Simd, Tile, unroll};
 
@@ -73,15 +74,27 @@ where
         fn unsigned(signed: bool, codes: __m256i, x: __m256i) -> [__m256i; 2] =
             if signed { [_mm256_abs_epi8(codes), _mm256_sign_epi8(x, codes)] } else { [codes, x] };
 
-        // Each of these halves the lanes of two sums. `vphaddd` does the same in more operations.
-        fn merge_32(a: __m256i, b: __m256i) -> __m256i =
-            _mm256_add_epi32(_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
-        fn merge_64(a: __m256i, b: __m256i) -> __m256i =
-            _mm256_add_epi32(_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b));
-        fn merge_128(a: __m256i, b: __m256i) -> __m256i =
-            _mm256_add_epi32(_mm256_blend_epi32::<0xf0>(a, b), _mm256_permute2x128_si256::<0x21>(a, b));
+        fn add_sums(words: bool, a: __m256i, b: __m256i) -> __m256i =
+            if words { _mm256_add_epi16(a, b) } else { _mm256_add_epi32(a, b) };
+
+        // Adds up the lanes of each of eight vectors, as pairs of `words` or whole. `vphaddd` would
+        // take more operations.
+        fn add_across(words: bool, sums: [__m256i; 8]) -> __m256i = {
+            let (x86, mut sums) = (Self(()), sums);
+            unroll!(i in 4 => {
+                let (a, b) = (sums[2 * i], sums[2 * i + 1]);
+                sums[i] = x86.add_sums(words, _mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+            });
+            unroll!(i in 2 => {
+                let (a, b) = (sums[2 * i], sums[2 * i + 1]);
+                sums[i] = x86.add_sums(words, _mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b));
+            });
+            let (a, b) = (sums[0], sums[1]);
+            x86.add_sums(words, _mm256_blend_epi32::<0xf0>(a, b), _mm256_permute2x128_si256::<0x21>(a, b))
+        };
 
         fn opaque(value: __m256i) -> __m256i = opaque(value);
+        fn in_order(value: __m256i) -> __m256i = in_order(value);
 
         fn transpose_halves(a: __m256i, b: __m256i, c: __m256i, d: __m256i) -> [__m256i; 4] = {
             let (ab_low, ab_high) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
@@ -135,7 +148,8 @@ where
     type Wide = <Self as Level>::Wide;
     type Base = X86<AVX2>;
     type Sum = __m256i;
-    /// Sixteen bits each: the low half has the scale of each part's first 16 values, the high half the rest's.
+    /// Sixteen bits each. A scale of 32 values fills a lane twice over. Otherwise the low half has
+    /// the scale of each part's first 16 values, and the high half the rest's.
     type Scales = __m256i;
 
     #[inline(always)]
@@ -203,7 +217,7 @@ where
         fn scales(sub: usize, scales: [u8; 16]) -> __m256i = {
             let bytes = transmute::<[u8; 16], __m128i>(scales);
             if sub == 32 {
-                _mm256_broadcastsi128_si256(_mm_cvtepi8_epi16(bytes))
+                _mm256_cvtepi8_epi16(_mm_unpacklo_epi8(bytes, bytes))
             } else {
                 let even_then_odd = _mm_setr_epi8(0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15);
                 _mm256_cvtepi8_epi16(_mm_shuffle_epi8(bytes, even_then_odd))
@@ -216,6 +230,17 @@ where
             _mm256_madd_epi16(_mm256_mullo_epi16(weights, _mm256_set1_epi16(times.into())), transmute::<[i16; 16], __m256i>(*sums))
         };
 
+        // One chain of inserts is half the work of the tree that the compiler would build.
+        fn gather_u16(words: [u16; 8]) -> [u16; 8] = {
+            let mut all = _mm_setzero_si128();
+            unroll!(i in 8 => {
+                let mut lanes = transmute::<__m128i, [u16; 8]>(all);
+                lanes[i] = words[i];
+                all = transmute::<[u16; 8], __m128i>(lanes);
+                std::arch::asm!("/* {} */", inout(xmm_reg) all, options(pure, nomem, nostack, preserves_flags));
+            });
+            transmute::<__m128i, [u16; 8]>(all)
+        };
         // A broadcast load and a blend cost less than an insert, which the compiler would prefer.
         fn gather_u64(words: [&u64; 4]) -> __m256i = {
             let mut all = [_mm256_setzero_si256(); 4];
@@ -278,24 +303,38 @@ where
         self,
         sum: __m256i,
         signed: bool,
+        sub: usize,
         [codes, x]: [__m256i; 2],
-        scales: __m256i,
+        scales: &__m256i,
         part: usize,
     ) -> __m256i {
         let [codes, x] = self.unsigned(signed, codes, x);
-        // The compiler would turn a shuffle that it can read into two.
-        let scale = self.shuffle(
-            scales,
-            self.opaque(self.splat_int(0x0100_0100 + 0x0202_0202 * part as i32)),
-        );
-        self.settle(self.add_ints(sum, self.widen_pairs(self.byte_pairs(codes, x), scale)))
+        let scale = if sub == 32 {
+            // Loading a lane costs no vector unit anything.
+            self.splat_int(bytemuck::cast_ref::<_, [i32; 8]>(scales)[part])
+        } else {
+            // The compiler would turn a shuffle that it can read into two.
+            self.shuffle(
+                *scales,
+                self.opaque(self.splat_int(0x0100_0100 + 0x0202_0202 * part as i32)),
+            )
+        };
+        self.in_order(self.add_ints(sum, self.widen_pairs(self.byte_pairs(codes, x), scale)))
     }
 
     #[inline(always)]
-    fn reduce(self, [a, b, c, d, e, f, g, h]: [__m256i; 8]) -> __m256i {
-        let first = self.merge_64(self.merge_32(a, b), self.merge_32(c, d));
-        let second = self.merge_64(self.merge_32(e, f), self.merge_32(g, h));
-        self.merge_128(first, second)
+    fn reduce(self, sums: [__m256i; 8]) -> __m256i {
+        self.add_across(false, sums)
+    }
+
+    /// Sixteen products of nibbles fit in 16 bits, so all eight rows are widened at once.
+    #[inline(always)]
+    fn dot_rows(self, max_code: u8, mut rows: [__m256i; 8], x: __m256i) -> __m256i {
+        if max_code > 15 || Self::VNNI {
+            return dot_each_row(self, max_code, rows, x);
+        }
+        unroll!(row in 8 => rows[row] = self.byte_pairs(rows[row], x));
+        self.widen_pairs(self.add_across(true, rows), self.splat_int(0x0001_0001))
     }
 }
 
@@ -317,21 +356,25 @@ impl<const LEVEL: u8> ByteProducts for X86<LEVEL> {
     }
 }
 
-#[inline]
-#[target_feature(enable = "avx")]
-fn settle(mut value: __m256i) -> __m256i {
-    // SAFETY: the assembly is a comment.
-    unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) value, options(nostack, preserves_flags)) };
-    value
+/// Declares functions that return their argument, and differ in what the compiler may move past them.
+macro_rules! barriers {
+    ($($(#[$doc:meta])* $name:ident: $($option:ident)*;)*) => {$(
+        $(#[$doc])*
+        #[inline]
+        #[target_feature(enable = "avx")]
+        fn $name(mut value: __m256i) -> __m256i {
+            // SAFETY: the assembly is a comment.
+            unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) value, options(nostack, preserves_flags, $($option),*)) };
+            value
+        }
+    )*};
 }
 
-/// Returns `value`, hiding from the compiler how it was made.
-#[inline]
-#[target_feature(enable = "avx")]
-fn opaque(mut value: __m256i) -> __m256i {
-    // SAFETY: the assembly is a comment.
-    unsafe {
-        std::arch::asm!("/* {} */", inout(ymm_reg) value, options(pure, nomem, nostack, preserves_flags))
-    };
-    value
+barriers! {
+    /// Hides how the value was made.
+    opaque: pure nomem;
+    /// Also has it computed by this point.
+    in_order: nomem;
+    /// Also keeps loads on their own side.
+    settle: ;
 }

@@ -107,8 +107,9 @@ pub trait Simd: Lanes + Send + Sync {
         self,
         sum: Self::Sum,
         signed: bool,
+        sub: usize,
         codes_and_x: [Self::Ints; 2],
-        scales: Self::Scales,
+        scales: &Self::Scales,
         part: usize,
     ) -> Self::Sum;
     /// The dot product of the first `STEP / sub` signed bytes of `weights` with `sums`, times `times`.
@@ -135,6 +136,24 @@ pub trait Simd: Lanes + Send + Sync {
     #[inline(always)]
     fn gather_u32(self, [a, b, c, d, e, f, g, h]: [&u32; 8]) -> Self::Ints {
         self.join_u32([*a, *b, *c, *d, *e, *f, *g, *h])
+    }
+
+    /// Puts two neighbouring quads of eight rows in the order that [`Tile::add_products`] reads.
+    #[inline(always)]
+    fn arrange_quads(self, quads: [Self::Ints; 2]) -> [Self::Ints; 2] {
+        quads
+    }
+
+    /// The completed [`Simd::dot`] of each row's codes, none over `max_code`, with `x`.
+    #[inline(always)]
+    fn dot_rows(self, max_code: u8, rows: [Self::Ints; 8], x: Self::Ints) -> Self::Ints {
+        dot_each_row(self, max_code, rows, x)
+    }
+
+    /// Returns `words`, which came from eight places, by way of a vector.
+    #[inline(always)]
+    fn gather_u16(self, words: [u16; 8]) -> [u16; 8] {
+        words
     }
 
     #[inline(always)]
@@ -182,6 +201,14 @@ pub trait Simd: Lanes + Send + Sync {
     }
 }
 
+/// [`Simd::dot_rows`] with no short cut.
+#[inline(always)]
+pub fn dot_each_row<S: Simd>(s: S, max_code: u8, rows: [S::Ints; 8], x: S::Ints) -> S::Ints {
+    let mut dots = [s.zero_sum(); 8];
+    unroll!(row in 8 => dots[row] = s.dot(max_code > 127, rows[row], x));
+    s.reduce(dots)
+}
+
 /// One sub-block of a panel against `T` tokens.
 pub struct TileJob<'a, const T: usize> {
     /// The codes. The second plane is read only where [`Tile::PAIRS`] splits them.
@@ -226,6 +253,10 @@ pub trait Tile: Lanes {
         sums: &mut [[Self::Ints; V]; T],
         job: TileJob<T>,
     );
+
+    /// Gives each token and row its own lane of `sums`, which products may have left in another order.
+    #[inline(always)]
+    fn finish_products<const V: usize, const T: usize>(self, _sums: &mut [[Self::Ints; V]; T]) {}
 }
 
 /// Asks for the cache line at `address`, which need not be valid.

@@ -248,8 +248,9 @@ impl Simd for Scalar {
         self,
         sum: i32,
         _signed: bool,
+        _sub: usize,
         [codes, x]: [Ints; 2],
-        scales: [u8; 16],
+        scales: &[u8; 16],
         part: usize,
     ) -> i32 {
         let scale = |half: usize| i32::from(scales[2 * part + half] as i8);

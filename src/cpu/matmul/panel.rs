@@ -2,7 +2,6 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Ahead;
 use crate::quant::{Format, Shape, Unpacked, unpack};
 use crate::simd::{PANEL_ROWS, PanelCodes, Simd, Tile, unroll};
 
@@ -39,18 +38,14 @@ impl Panel {
         rows: &[&[u8]; 8],
         start: usize,
         len: usize,
-        ahead: Ahead,
     ) {
         s.vectorize(
             #[inline(always)]
             move || {
                 let whole = 8 / F::PARTS * F::BYTES;
-                let mut ahead = ahead;
+
                 for (row, out) in rows.iter().zip(&mut self.rows) {
-                    ahead.advance(whole);
                     let blocks = &row[start..];
-                    // The next step is in the second-level cache by now, but too far from this one to be guessed.
-                    Ahead(blocks.as_ptr().wrapping_add(whole)).advance(whole);
                     // A length that is known here removes the checks from the usual case.
                     if F::Shape::NESTED || len == whole {
                         unpack::<S, F>(s, &blocks[..whole], out);
@@ -91,7 +86,10 @@ impl Panel {
         let rebias = s.splat_byte(panel_bias::<S::Wide, H>(bias).wrapping_sub(bias));
         let keeps_bias = H::IS_SIGNED == S::Wide::SIGNED;
         for part in 0..parts.min(8) {
-            let quads = self.columns(s, |row| &row.codes[32 * part..]);
+            let mut quads = self.columns(s, |row| &row.codes[32 * part..]);
+            for pair in quads.as_chunks_mut().0 {
+                *pair = s.arrange_quads(*pair);
+            }
             unroll!(quad in 8 => {
                 let mut codes = if keeps_bias { quads[quad] } else { s.add_bytes(quads[quad], rebias) };
                 if H::IS_SIGNED && S::Wide::PAIRS {

@@ -19,7 +19,7 @@ pub fn multiply<S: Simd, F: Format>(
         #[inline(always)]
         move || {
             let mut ahead = rows.ahead(8, 0);
-let mut pending = [[s.zero_sum(); 8]; 2];
+let mut pending = Pending { scales: [s.scales(32, [0; 16]); 8], dots: [s.zero_sum(); 8], mins: [s.zero_sum(); 8] };
             let groups = (rows.data.len() / rows.row_bytes).div_ceil(8);
             for (group, out) in sums.chunks_exact_mut(8).take(groups).enumerate() {
                 let eight = rows.eight(group);
@@ -64,15 +64,22 @@ impl<'a> Blocks<'a> {
     fn factors<S: Simd, F: Format>(self, s: S, span: usize) -> S::Floats {
         let mut bits = [0; 8];
         unroll!(row in 8 => bits[row] = F::factor(self.get::<F>(row), span));
-        F::widen(s, bits)
+        F::widen(s, s.gather_u16(bits))
     }
 
     #[inline(always)]
     fn min_factors<S: Simd, F: Format>(self, s: S) -> S::Floats {
         let mut bits = [0; 8];
         unroll!(row in 8 => bits[row] = F::min_factor(self.get::<F>(row)));
-        widen_min_factors::<S, F>(s, bits)
+        widen_min_factors::<S, F>(s, s.gather_u16(bits))
     }
+}
+
+/// What each of eight rows has so far for one nested block.
+struct Pending<S: Simd> {
+    scales: [S::Scales; 8],
+    dots: [S::Sum; 8],
+    mins: [S::Sum; 8],
 }
 
 #[inline(always)]
@@ -81,27 +88,34 @@ fn add_nested<S: Simd, F: Format>(
     sum: S::Floats,
     blocks: Blocks,
     x: &QuantizedStep,
-    [dots, mins]: &mut [[S::Sum; 8]; 2],
+    Pending { scales, dots, mins }: &mut Pending<S>,
     ahead: &mut Ahead,
 ) -> S::Floats {
     let sub = F::Shape::SUB;
+    // Scales take long to decode, so they are all ready before any product waits for one.
     for row in 0..8 {
         let block = blocks.get::<F>(row);
+        scales[row] = s.scales(sub, F::scales(block));
+        if F::Shape::HAS_MINS {
+            mins[row] = s.dot_sums(sub, F::mins(block), 1, x.int_sums(sub));
+        } else if F::BIAS != 0 {
+            dots[row] = s.dot_sums(sub, F::scales(block), -(F::BIAS as i8), x.int_sums(sub));
+        }
+    }
+    // Keeps them in memory, where reading one costs a load and not a shuffle.
+    let scales = std::hint::black_box(&*scales);
+    for row in 0..8 {
         ahead.advance(F::BYTES);
-        let scales = s.scales(sub, F::scales(block));
         let mut dot = if F::BIAS == 0 {
             s.zero_sum()
         } else {
-            s.dot_sums(sub, F::scales(block), -(F::BIAS as i8), x.int_sums(sub))
+            dots[row]
         };
         unroll!(part in 8 => {
-            let pair = [F::codes(s, block, part), s.load_bytes(&x.codes[32 * part..])];
-            dot = s.dot_scaled(dot, F::Shape::IS_SIGNED, pair, scales, part);
+            let pair = [F::codes(s, blocks.get::<F>(row), part), s.load_bytes(&x.codes[32 * part..])];
+            dot = s.dot_scaled(dot, F::Shape::IS_SIGNED, sub, pair, &scales[row], part);
         });
         dots[row] = dot;
-        if F::Shape::HAS_MINS {
-            mins[row] = s.dot_sums(sub, F::mins(block), 1, x.int_sums(sub));
-        }
     }
     let dots = s.reduce(*dots);
     let scale = s.splat(x.scales[0]);
@@ -138,9 +152,9 @@ fn add_flat<S: Simd, F: Format>(
             let (first, second) = if span == 0 { (u64::MAX, 0) } else { (0, u64::MAX) };
             codes = s.and(codes, s.join_u64([first, first, second, second]));
         }
-        let mut dots = [s.zero_sum(); 8];
-        unroll!(row in 8 => dots[row] = s.dot(F::Shape::IS_SIGNED, F::codes(s, blocks.get::<F>(row), part), codes));
-        let mut dots = s.to_floats(s.reduce(dots));
+        let mut rows = [codes; 8];
+        unroll!(row in 8 => rows[row] = F::codes(s, blocks.get::<F>(row), part));
+        let mut dots = s.to_floats(s.dot_rows(F::Shape::MAX_CODE, rows, codes));
         let x_sum = s.splat(x.sums(F::Shape::SPAN)[x_part * spans + span]);
         if F::BIAS != 0 {
             dots = s.mul_add(x_sum, s.splat(-f32::from(F::BIAS)), dots);

@@ -4,7 +4,7 @@
 //! it. Rows lie in the lanes, so any number of tokens is as efficient as a round one.
 
 use super::panel::{Panel, panel_bias};
-use super::{PanelSums, Rows, Steps};
+use super::{Ahead, PanelSums, Rows, Steps};
 use crate::cpu::activations::QuantizedStep;
 use crate::quant::{Format, Shape};
 use crate::simd::{PANEL_ROWS, STEP, Simd, Tile, TileJob, unroll};
@@ -22,13 +22,25 @@ pub fn multiply<S: Simd, F: Format>(
     for (step, start) in (0..rows.row_bytes).step_by(step_bytes).enumerate() {
         let len = step_bytes.min(rows.row_bytes - start);
         let parts = len / F::BYTES * F::PARTS;
+        // The next panel is fetched evenly over the work, where unpacking eight rows is about a token's worth.
+        let share = (PANEL_ROWS * len).div_ceil(groups.len() + sums.len());
+        let mut ahead = rows.ahead(PANEL_ROWS, start * PANEL_ROWS);
         for (first, eight) in (0..).step_by(8).zip(&groups) {
-            let ahead = rows.ahead(PANEL_ROWS, start * PANEL_ROWS + first * len);
-            panel.unpack::<S::Base, F>(s.base(), eight, start, len, ahead);
+            ahead.advance(share);
+            panel.unpack::<S::Base, F>(s.base(), eight, start, len);
             panel.turn::<S, F::Shape>(s, first, parts, F::BIAS);
         }
         let bias = panel_bias::<S::Wide, F::Shape>(F::BIAS);
-        add_step::<S, F::Shape>(s, Step { panel, parts, bias }, x.get(step), sums);
+        add_step::<S, F::Shape>(
+            s,
+            Step { panel, parts, bias },
+            Tokens {
+                x: x.get(step),
+                sums,
+                ahead,
+                share,
+            },
+        );
     }
 }
 
@@ -39,33 +51,37 @@ struct Step<'a> {
     bias: u8,
 }
 
-fn add_step<S: Simd, H: Shape>(
-    s: S,
-    step: Step,
-    mut x: &[QuantizedStep],
-    mut sums: &mut [PanelSums],
-) {
-    if const { S::Wide::SHAPE.0 == 4 } {
-        add_tiles::<S, H, 4, 2>(s, step, &mut x, &mut sums);
-        return add_tiles::<S, H, 4, 1>(s, step, &mut x, &mut sums);
-    }
-    if const { S::Wide::SHAPE.1 == 6 } {
-        add_tiles::<S, H, 2, 6>(s, step, &mut x, &mut sums);
-    }
-    add_tiles::<S, H, 2, 4>(s, step, &mut x, &mut sums);
-    add_tiles::<S, H, 2, 1>(s, step, &mut x, &mut sums);
+/// The tokens that have yet to meet a step.
+struct Tokens<'a> {
+    x: &'a [QuantizedStep],
+    sums: &'a mut [PanelSums],
+    ahead: Ahead,
+    /// The bytes to prefetch for each token.
+    share: usize,
 }
 
-/// Takes as many tiles of `T` tokens as there are from the front of `x` and `sums`.
+fn add_step<S: Simd, H: Shape>(s: S, step: Step, mut tokens: Tokens) {
+    if const { S::Wide::SHAPE.0 == 4 } {
+        add_tiles::<S, H, 4, 2>(s, step, &mut tokens);
+        return add_tiles::<S, H, 4, 1>(s, step, &mut tokens);
+    }
+    if const { S::Wide::SHAPE.1 == 6 } {
+        add_tiles::<S, H, 2, 6>(s, step, &mut tokens);
+    }
+    add_tiles::<S, H, 2, 4>(s, step, &mut tokens);
+    add_tiles::<S, H, 2, 2>(s, step, &mut tokens);
+    add_tiles::<S, H, 2, 1>(s, step, &mut tokens);
+}
+
+/// Takes as many tiles of `T` tokens as there are from the front of `tokens`.
 fn add_tiles<S: Simd, H: Shape, const V: usize, const T: usize>(
     s: S,
     step: Step,
-    x: &mut &[QuantizedStep],
-    sums: &mut &mut [PanelSums],
+    tokens: &mut Tokens,
 ) {
     let (x_tiles, sum_tiles);
-    (x_tiles, *x) = x.as_chunks::<T>();
-    (sum_tiles, *sums) = std::mem::take(sums).as_chunks_mut::<T>();
+    (x_tiles, tokens.x) = tokens.x.as_chunks::<T>();
+    (sum_tiles, tokens.sums) = std::mem::take(&mut tokens.sums).as_chunks_mut::<T>();
     if x_tiles.is_empty() {
         return;
     }
@@ -73,6 +89,7 @@ fn add_tiles<S: Simd, H: Shape, const V: usize, const T: usize>(
         #[inline(always)]
         move || {
             for (x, sums) in x_tiles.iter().zip(sum_tiles) {
+                tokens.ahead.advance(T * tokens.share);
                 add_tile::<S::Wide, H, V, T>(s.wide(), step, x, sums);
             }
         },
@@ -152,6 +169,8 @@ impl<W: Tile, const V: usize, const T: usize> Operands<'_, W, V, T> {
             w.add_products(&mut dots, self.job::<H>(sub));
         }
 
+        w.finish_products(&mut dots);
+
         // These are whole numbers under 2^24, so floats sum them exactly.
         let mut offsets = [[w.splat(0.0); V]; T];
         let biased = !H::HAS_MINS && !W::SIGNED;
@@ -193,9 +212,12 @@ impl<W: Tile, const V: usize, const T: usize> Operands<'_, W, V, T> {
     #[inline(always)]
     fn add_flat<H: Shape>(&self, sums: &mut [PanelSums; T]) {
         let (w, panel) = (self.w, self.step.panel);
+        let mut totals = [[w.splat(0.0); V]; T];
+        unroll!(token in T => totals[token] = self.load(&sums[token]));
         for span in 0..self.step.parts.min(8) * 32 / H::SPAN {
             let mut dots = [[w.splat_int(0); V]; T];
             w.add_products(&mut dots, self.job::<H>(span));
+            w.finish_products(&mut dots);
             let factors = self.load(&panel.factors[span]);
             for token in 0..T {
                 let x = &self.x[token];
@@ -203,7 +225,7 @@ impl<W: Tile, const V: usize, const T: usize> Operands<'_, W, V, T> {
                     w.splat(x.scales[span * H::SPAN / 32]),
                     w.splat(x.sums(H::SPAN)[span]),
                 );
-                let mut sum = self.load(&sums[token]);
+                let sum = &mut totals[token];
                 for vector in 0..V {
                     let mut dot = w.to_floats(dots[token][vector]);
                     if !H::HAS_MINS && !W::SIGNED {
@@ -215,8 +237,8 @@ impl<W: Tile, const V: usize, const T: usize> Operands<'_, W, V, T> {
                         sum[vector] = w.mul_add(min_factor, w.mul(x_sum, scale), sum[vector]);
                     }
                 }
-                self.store(sum, &mut sums[token]);
             }
         }
+        unroll!(token in T => self.store(totals[token], &mut sums[token]));
     }
 }

@@ -4,8 +4,10 @@ use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
 use std::mem::transmute;
 
+mod tile;
+
 use super::intrinsics::{load_ops, register_ops, store_ops};
-use super::{Lanes, Simd, Tile, TileJob, unroll};
+use super::{Lanes, Simd, unroll};
 
 pub const NEON: u8 = 0;
 pub const DOTPROD: u8 = 1;
@@ -63,6 +65,7 @@ impl<const LEVEL: u8> Neon<LEVEL> {
 
     load_ops! {
         fn load_half(from: [u8; 16]) -> int32x4_t = vreinterpretq_s32_u8(vld1q_u8(from));
+        fn load_pair_twice(from: [u8; 8]) -> int32x4_t = vreinterpretq_s32_u64(vdupq_n_u64(from.cast::<u64>().read_unaligned()));
     }
     register_ops! {
         // Adds four products of signed bytes to each lane.
@@ -81,6 +84,11 @@ impl<const LEVEL: u8> Neon<LEVEL> {
                 (true, _) => sdot_lane::<3>(sum, rows, x),
                 (false, _) => Self(()).add_quads(sum, rows, vdupq_n_s32(transmute::<int32x4_t, [i32; 4]>(x)[quad])),
             };
+        // Two rows of `a` by two of `b`, eight values deep. Only called with i8mm.
+        fn add_matrices(sum: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t = {
+            assert!(LEVEL >= I8MM);
+            smmla(sum, a, b)
+        };
         fn add_scaled(sum: int32x4_t, products: int32x4_t, scale: int32x4_t) -> int32x4_t =
             vmlaq_s32(sum, products, scale);
         fn low_pairs(a: int32x4_t, b: int32x4_t) -> int32x4_t =
@@ -99,44 +107,6 @@ impl<const LEVEL: u8> Neon<LEVEL> {
             self.low_pairs(ab[1], cd[1]),
             self.high_pairs(ab[1], cd[1]),
         ]
-    }
-
-    /// The products of four rows, starting at `row`, with each token.
-    #[inline(always)]
-    fn products<const T: usize>(self, job: &TileJob<T>, row: usize) -> [int32x4_t; T] {
-        let mut products = [self.zero_sum(); T];
-        let by_matrix = LEVEL >= I8MM && T.is_multiple_of(2);
-        unroll!(half in job.len / 16 => {
-            let at = job.start + half * 16;
-            let mut rows = [self.zero_sum(); 4];
-            unroll!(quad in 4 => rows[quad] = self.load_half(&job.planes[0][at / 4 + quad][row * 4..]));
-            if by_matrix {
-                // `smmla` multiplies two tokens by two rows, eight values deep.
-                let (early, late) = (self.interleave(rows[0], rows[1]), self.interleave(rows[2], rows[3]));
-                for pair in 0..T / 2 {
-                    let (a, b) = (self.load_half(&job.x[2 * pair][at..]), self.load_half(&job.x[2 * pair + 1][at..]));
-                    for side in 0..2 {
-                        let sum = &mut products[2 * pair + side];
-                        // SAFETY: the token proves i8mm at this level.
-                        *sum = unsafe {
-                            smmla(smmla(*sum, self.low_pairs(a, b), early[side]), self.high_pairs(a, b), late[side])
-                        };
-                    }
-                }
-            } else {
-                unroll!(quad in 4 => for token in 0..T {
-                    let x = self.load_half(&job.x[token][at..]);
-                    products[token] = self.add_quad(products[token], rows[quad], x, quad);
-                });
-            }
-        });
-        if by_matrix {
-            for pair in products.as_chunks_mut().0 {
-                let [a, b] = *pair;
-                *pair = [self.low_pairs(a, b), self.high_pairs(a, b)];
-            }
-        }
-        products
     }
 }
 
@@ -183,8 +153,8 @@ impl<const LEVEL: u8> Simd for Neon<LEVEL> {
     type Wide = Self;
     type Base = Neon<NEON>;
     type Sum = int32x4_t;
-    /// The values that a scale covers, and the scales widened to 32 bits.
-    type Scales = (usize, [int32x4_t; 4]);
+    /// Widened to 32 bits.
+    type Scales = [int32x4_t; 4];
 
     #[inline(always)]
     fn wide(self) -> Self {
@@ -269,10 +239,15 @@ impl<const LEVEL: u8> Simd for Neon<LEVEL> {
         fn shuffle(table: Ints, indices: Ints) -> Ints = both_bytes!(vqtbl1q_u8, table, indices);
 
         fn zero_sum() -> int32x4_t = vdupq_n_s32(0);
-        fn scales(sub: usize, scales: [u8; 16]) -> Self::Scales = {
+        fn scales(_sub: usize, scales: [u8; 16]) -> Self::Scales = {
             let bytes = transmute::<[u8; 16], int8x16_t>(scales);
             let (low, high) = (vmovl_s8(vget_low_s8(bytes)), vmovl_high_s8(bytes));
-            (sub, [vmovl_s16(vget_low_s16(low)), vmovl_high_s16(low), vmovl_s16(vget_low_s16(high)), vmovl_high_s16(high)])
+            let mut wide = [vmovl_s16(vget_low_s16(low)), vmovl_high_s16(low), vmovl_s16(vget_low_s16(high)), vmovl_high_s16(high)];
+            // Seeing where a lane came from, the compiler would widen it again at each use.
+            for scales in &mut wide {
+                asm!("/* {:v} */", inout(vreg) *scales, options(pure, nomem, nostack, preserves_flags));
+            }
+            wide
         };
         fn dot_sums(sub: usize, weights: [u8; 16], times: i8, sums: &[i16; 16]) -> int32x4_t = {
             let weights = transmute::<[u8; 16], int8x16_t>(weights);
@@ -300,6 +275,16 @@ impl<const LEVEL: u8> Simd for Neon<LEVEL> {
         columns
     }
 
+    /// For `smmla`, each register gets eight values of two rows.
+    #[inline(always)]
+    fn arrange_quads(self, [a, b]: [Ints; 2]) -> [Ints; 2] {
+        if LEVEL < I8MM {
+            return [a, b];
+        }
+        let (first, second) = (self.interleave(a[0], b[0]), self.interleave(a[1], b[1]));
+        [[first[0], second[0]], [first[1], second[1]]]
+    }
+
     #[inline(always)]
     fn dot(self, _signed: bool, codes: Ints, x: Ints) -> int32x4_t {
         self.add_quads(
@@ -314,12 +299,13 @@ impl<const LEVEL: u8> Simd for Neon<LEVEL> {
         self,
         mut sum: int32x4_t,
         signed: bool,
+        sub: usize,
         [codes, x]: [Ints; 2],
-        (sub, scales): Self::Scales,
+        scales: &Self::Scales,
         part: usize,
     ) -> int32x4_t {
         // SAFETY: both types are sixteen plain integers.
-        let scales = unsafe { transmute::<[int32x4_t; 4], [i32; 16]>(scales) };
+        let scales = unsafe { transmute::<[int32x4_t; 4], [i32; 16]>(*scales) };
         if sub == 32 {
             return self.add_scaled(
                 sum,
@@ -332,48 +318,5 @@ impl<const LEVEL: u8> Simd for Neon<LEVEL> {
             sum = self.add_scaled(sum, products, self.splat_int(scales[2 * part + half])[0]);
         }
         sum
-    }
-}
-
-impl<const LEVEL: u8> Tile for Neon<LEVEL> {
-    // Sixteen registers of sums, and eight for the tokens' sub-block, leave eight for rows in flight.
-    const SHAPE: (usize, usize) = (2, 4);
-    const FLOAT_SUMS: usize = 12;
-    const SIGNED: bool = true;
-    const PAIRS: bool = false;
-    #[cfg(feature = "tools")]
-    const FASTEST_PRODUCTS: usize = if LEVEL >= I8MM { 8 } else { 4 };
-
-    #[cfg(feature = "tools")]
-    #[inline(always)]
-    fn fastest_products(self, a: Ints, b: Ints) -> Ints {
-        if LEVEL >= I8MM {
-            // SAFETY: the token proves i8mm at this level.
-            return unsafe { both!(smmla, a, b, b) };
-        }
-        [
-            self.add_quads(a[0], a[0], b[0]),
-            self.add_quads(a[1], a[1], b[1]),
-        ]
-    }
-
-    #[inline(always)]
-    fn add_products<const V: usize, const T: usize>(
-        self,
-        sums: &mut [[Ints; V]; T],
-        job: TileJob<T>,
-    ) {
-        unroll!(register in 2 * V => {
-            let (vector, half) = (register / 2, register % 2);
-            let products = self.products(&job, job.row + 4 * register);
-            let scale = match job.scales {
-                Some([scales, _]) => self.load_half(&scales[4 * (job.row + 4 * register)..]),
-                None => self.splat_int(1)[0],
-            };
-            for token in 0..T {
-                let sum = &mut sums[token][vector][half];
-                *sum = self.add_scaled(*sum, products[token], scale);
-            }
-        });
     }
 }
