@@ -222,6 +222,7 @@ pub struct TileJob<'a, const T: usize> {
     /// The sub-block's length, 16 or 32.
     pub len: usize,
     /// No code is greater.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     pub max_code: u8,
     /// Each row's scale for each plane, as a lane. `None` stands for scales of 1.
     pub scales: Option<[&'a [u8; PANEL_ROWS * 4]; 2]>,
