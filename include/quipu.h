@@ -217,6 +217,7 @@ typedef struct {
     /// Threads for generating, your own included. Default: the physical cores, without little ones.
     uint32_t threads;
     /// Threads for prompts, your own included. Default: `threads` if set, or else every core.
+    /// Both counts are upper limits: no more threads run than the process has processors.
     uint32_t batch_threads;
     /// Default: the model's.
     quipu_rope_scaling rope_scaling;

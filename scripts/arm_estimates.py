@@ -17,8 +17,8 @@ from pathlib import Path
 TARGET = "aarch64-unknown-linux-gnu"
 # Each core, and the level of `Neon` that it runs.
 CORES = {"cortex-a55": 1, "neoverse-n1": 1, "neoverse-v2": 2}
-# Stream kernels are named by their format, and tile kernels by its shape. On Arm the width of a code
-# makes no difference to a tile, so the compiler keeps one of the shapes that differ only in that.
+# Stream kernels are named by their format, and tile kernels by its shape. On Arm the width of a
+# code makes no difference to a tile, so the compiler merges shapes that differ only in that.
 KERNELS = {
     "Q4_0 and Q8_0 tile": r"add_tiles<.*Neon<{level}>, .*Flat<32, \d+>, 2, 4>",
     "Q4_K tile": r"add_tiles<.*Neon<{level}>, .*Nested<32, \d+, true>, 2, 4>",

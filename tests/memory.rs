@@ -37,6 +37,7 @@ static ALLOCATOR: Counting = Counting;
 fn context(tiny: &TinyModel) -> Context {
     let mut options = ContextOptions::default();
     (options.threads, options.context_len) = (3, Some(tiny.context));
+    options.oversubscribe = true;
     Context::new(
         &Model::load(tiny.source(), LoadOptions::default()).unwrap(),
         &options,

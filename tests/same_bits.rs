@@ -20,6 +20,7 @@ fn tokens(count: usize, model: &Model) -> Vec<Token> {
 fn context(model: &Model, isa: Isa, threads: usize, batch_len: usize) -> Context {
     let mut options = ContextOptions::default();
     (options.isa, options.threads, options.batch_len) = (Some(isa), threads, batch_len);
+    options.oversubscribe = true;
     Context::new(model, &options).unwrap()
 }
 

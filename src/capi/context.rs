@@ -49,6 +49,7 @@ pub struct quipu_context_options {
     /// Threads for generating, your own included. Default: the physical cores, without little ones.
     pub threads: u32,
     /// Threads for prompts, your own included. Default: `threads` if set, or else every core.
+    /// Both counts are upper limits: no more threads run than the process has processors.
     pub batch_threads: u32,
     /// Default: the model's.
     pub rope_scaling: quipu_rope_scaling,

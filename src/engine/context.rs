@@ -10,7 +10,7 @@ use crate::cache::Cache;
 use crate::cpu::Cpu;
 use crate::error::{Result, ensure};
 use crate::model::Model;
-use crate::os::{Cores, DefaultFloatMode, Reserved};
+use crate::os::{DefaultFloatMode, Reserved};
 use crate::profile::Profile;
 use crate::simd::Isa;
 
@@ -42,26 +42,12 @@ impl Context {
             InvalidArgument,
             "the batch length must be at least 1"
         );
-        let (threads, batch_threads) = match (options.threads, options.batch_threads) {
-            (0, batch_threads) => {
-                let cores = Cores::detect();
-                (
-                    cores.fast,
-                    if batch_threads == 0 {
-                        cores.all
-                    } else {
-                        batch_threads
-                    },
-                )
-            }
-            (threads, 0) => (threads, threads),
-            both => both,
-        };
+        let (threads, batch_threads) = options.thread_counts()?;
         let context_len = options.context_len_for(plan)?;
         let limits = Limits {
             context_len,
             batch_len: options.batch_len.min(context_len),
-            threads: threads.max(batch_threads),
+            threads: options.usable(threads.max(batch_threads)),
         };
         let isa = options.isa.map_or_else(Isa::select, Ok)?;
         let rotation = options.rope_for(plan).rotation()?;
@@ -209,12 +195,12 @@ impl Context {
         &self.model
     }
 
-    /// The threads that run a pass of one token.
+    /// The most threads that run a pass of one token.
     pub fn threads(&self) -> usize {
         self.threads
     }
 
-    /// The threads that run a pass of several tokens.
+    /// The most threads that run a pass of several tokens.
     pub fn batch_threads(&self) -> usize {
         self.batch_threads
     }

@@ -1,6 +1,7 @@
 //! The settings of a context, and their defaults.
 
 use crate::error::{Result, ensure};
+use crate::os::{Cores, MAX_THREADS};
 use crate::plan::{Plan, Rope, RopeScaling};
 use crate::simd::Isa;
 
@@ -9,7 +10,7 @@ const MAX_CONTEXT_LEN: usize = 1 << 24;
 
 /// How a [`Context`](super::Context) is set up. Start from [`Default`] and change what you need.
 ///
-/// Only the RoPE settings change the logits.
+/// Only the RoPE settings change the logits. No more threads run than the process has processors.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ContextOptions {
@@ -31,6 +32,9 @@ pub struct ContextOptions {
     pub yarn_original_len: Option<usize>,
     /// The instruction set. The default is [`Isa::select`].
     pub isa: Option<Isa>,
+    /// Runs every thread that was asked for, even past the processors, so that tests can.
+    #[doc(hidden)]
+    pub oversubscribe: bool,
 }
 
 impl Default for ContextOptions {
@@ -45,11 +49,39 @@ impl Default for ContextOptions {
             rope_factor: None,
             yarn_original_len: None,
             isa: None,
+            oversubscribe: false,
         }
     }
 }
 
 impl ContextOptions {
+    /// The threads for one token, and for several.
+    pub(super) fn thread_counts(&self) -> Result<(usize, usize)> {
+        let most = self.threads.max(self.batch_threads);
+        ensure!(
+            most <= MAX_THREADS,
+            InvalidArgument,
+            "cannot use {most} threads: the limit is {MAX_THREADS}"
+        );
+        Ok(match (self.threads, self.batch_threads) {
+            (0, 0) => {
+                let cores = Cores::detect();
+                (cores.fast, cores.all)
+            }
+            (0, batch_threads) => (Cores::detect().fast, batch_threads),
+            (threads, 0) => (threads, threads),
+            both => both,
+        })
+    }
+
+    /// Threads past the processors could only take turns, and a phase would wait for each turn.
+    pub(super) fn usable(&self, threads: usize) -> usize {
+        match std::thread::available_parallelism() {
+            Ok(processors) if !self.oversubscribe => threads.min(processors.get()),
+            _ => threads,
+        }
+    }
+
     pub(super) fn context_len_for(&self, plan: &Plan) -> Result<usize> {
         let len = self
             .context_len

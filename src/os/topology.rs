@@ -2,6 +2,8 @@
 
 use std::num::NonZero;
 
+use super::MAX_THREADS;
+
 /// The default thread counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Cores {
@@ -20,8 +22,8 @@ impl Cores {
             fast: allowed,
         });
         Self {
-            all: found.all.clamp(1, allowed),
-            fast: found.fast.clamp(1, allowed),
+            all: found.all.clamp(1, allowed.min(MAX_THREADS)),
+            fast: found.fast.clamp(1, allowed.min(MAX_THREADS)),
         }
     }
 }
