@@ -112,6 +112,7 @@ impl quipu_context_options {
             rope_factor: given(self.rope_factor),
             yarn_original_len: given(self.yarn_original_len as usize),
             isa: given(isa).map(str::parse).transpose()?,
+            oversubscribe: false,
         })
     }
 }
