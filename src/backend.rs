@@ -1,32 +1,80 @@
 //! What the engine asks of whatever runs a plan.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use crate::Token;
-use crate::cache::Cache;
+use crate::cache::{Cache, SequenceId};
 use crate::error::Result;
+use crate::plan::Lora;
 use crate::profile::Profile;
 
-/// Consecutive tokens of one sequence that go through the model together.
-pub(crate) struct Pass<'a> {
-    /// At least one, and no more than the backend's batch length. All are in the vocabulary.
-    pub tokens: &'a [Token],
-    /// Where the first token is stored. Each token attends to the slots up to its own.
+/// Consecutive tokens of one sequence.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Run {
+    pub sequence: SequenceId,
+    /// At least one.
+    pub len: usize,
+    /// Where the first token is stored.
     pub first_slot: usize,
-    /// The first token's position for RoPE, which need not be its slot.
+    /// The first token's position, which need not be its slot.
     pub first_position: usize,
-    /// Has pages for every slot of the pass.
+    /// How many of the last tokens want an output.
+    pub outputs: usize,
+}
+
+/// The runs whose rows a value holds, one after another. Each is of a different sequence.
+#[derive(Clone, Copy)]
+pub(crate) struct Batch<'a> {
+    pub runs: &'a [Run],
+    /// Has pages and states for every run.
     pub cache: &'a Cache,
+}
+
+impl<'a> Batch<'a> {
+    /// Each run, with its rows.
+    pub fn rows(&self) -> impl Iterator<Item = (&'a Run, Range<usize>)> + Clone + use<'a> {
+        self.runs.iter().scan(0, |end, run| {
+            *end += run.len;
+            Some((run, *end - run.len..*end))
+        })
+    }
+}
+
+/// What a pass gives for each token that wants an output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Output {
+    Logits,
+    /// The final state, after its norm.
+    State,
+}
+
+/// Tokens that go through the model together.
+pub(crate) struct Pass<'a> {
+    /// Those of each run in turn, and no more than the batch length. All are in the vocabulary.
+    pub tokens: &'a [Token],
+    pub batch: Batch<'a>,
+    pub output: Output,
     pub threads: usize,
 }
 
 /// The sizes that a backend reserves memory for, so that a pass allocates none.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
+    /// The tokens of all the sequences together.
     pub context_len: usize,
+    pub sequences: usize,
     pub batch_len: usize,
     pub threads: usize,
 }
 
 pub(crate) trait Backend: Send {
-    /// Stores the pass in the cache, and fills `logits` with a row for each of its last tokens.
-    fn run(&mut self, pass: &Pass, logits: &mut [f32], profile: &mut Profile) -> Result<()>;
+    /// Stores the pass in the cache, and fills `out` with a row for each token that wants one.
+    fn run(&mut self, pass: &Pass, out: &mut [f32], profile: &mut Profile) -> Result<()>;
+
+    /// Applies the pooler's dense layers, of which there are some, to at most a batch of vectors.
+    fn project(&mut self, pooled: &[f32], out: &mut [f32]) -> Result<()>;
+
+    /// Replaces the adapters, each with its scale. After an error the old ones still apply.
+    fn set_adapters(&mut self, adapters: &[(Arc<Lora>, f32)]) -> Result<()>;
 }

@@ -2,6 +2,7 @@
 
 mod error;
 
+mod adapter;
 mod arch;
 mod backend;
 mod cache;
@@ -25,13 +26,14 @@ mod capi;
 #[doc(hidden)]
 pub mod tools;
 
+pub use adapter::Adapter;
 pub use engine::{Context, ContextOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use gguf::{Array, FromValue, Gguf, LoadOptions, Metadata, Source, Tensor, Value, ValueType};
 pub use model::Model;
 pub use os::default_threads;
 pub use os::{Bytes, FileRange};
-pub use plan::RopeScaling;
+pub use plan::{Pooling, RopeScaling};
 pub use quant::{TensorType, dequantize};
 pub use sample::{Sampler, SamplerOptions};
 pub use simd::{Isa, cpu_features};

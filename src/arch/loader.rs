@@ -5,7 +5,9 @@ use std::collections::HashSet;
 
 use crate::error::{Error, ErrorKind, Result, ensure, error, try_filled};
 use crate::gguf::{FromValue, Gguf, Tensor, quoted};
-use crate::plan::{Affine, Input, KvLayer, Matrix, Norm, Retention, Rope, RopeScaling, Value};
+use crate::plan::{
+    Affine, Input, KvLayer, Matrix, Norm, Origin, Retention, Rope, RopeScaling, Value,
+};
 use crate::quant::dequantize;
 
 /// Small enough that the product of two sizes cannot overflow.
@@ -78,6 +80,7 @@ impl<'a> Loader<'a> {
         let heads = self.size("attention.head_count")?;
         let kv = KvLayer {
             retention: Retention::Full,
+            values_in_keys: false,
             heads: self.size_or("attention.head_count_kv", heads, MAX_SIZE)?,
             key_len: self.size_or("attention.key_length", width / heads, MAX_HEAD_LEN)?,
             value_len: self.size_or("attention.value_length", width / heads, MAX_HEAD_LEN)?,
@@ -169,6 +172,14 @@ impl<'a> Loader<'a> {
             columns,
             data: tensor.data.clone(),
             scale: 1.0,
+            origin: self
+                .gguf
+                .tensors()
+                .element_offset(tensor)
+                .map(|tensor| Origin {
+                    tensor,
+                    first_row: 0,
+                }),
         })
     }
 
@@ -243,15 +254,8 @@ impl<'a> Loader<'a> {
         Ok(rows.map(|rows| {
             let start = end;
             end += rows;
-            let data = matrix
-                .data
-                .slice(start * matrix.row_bytes()..end * matrix.row_bytes());
             Affine {
-                matrix: Matrix {
-                    rows,
-                    data,
-                    ..matrix
-                },
+                matrix: matrix.slice(start..end),
                 bias: bias.as_ref().map(|bias| bias[start..end].to_vec()),
             }
         }))

@@ -12,6 +12,9 @@ pub(crate) const PAGE_TOKENS: usize = 64;
 /// A page's index within its group's storage.
 pub(crate) type PageId = u32;
 
+/// A sequence's index, under the number that the cache was made for.
+pub(crate) type SequenceId = usize;
+
 /// The page tables of one sequence.
 pub(crate) struct Cache {
     groups: Vec<Group>,
@@ -29,7 +32,7 @@ struct Group {
 /// The pages that a group needs to hold a sequence of `capacity` tokens.
 pub(crate) fn pages_for(retention: Retention, capacity: usize) -> usize {
     match retention {
-        Retention::Full => capacity.div_ceil(PAGE_TOKENS),
+        Retention::Full | Retention::Window(_) => capacity.div_ceil(PAGE_TOKENS),
     }
 }
 
@@ -104,6 +107,7 @@ mod tests {
     fn pages_stay_distinct_and_no_more_are_used_than_were_ever_needed() {
         let layer = KvLayer {
             retention: Retention::Full,
+            values_in_keys: false,
             heads: 1,
             key_len: 2,
             value_len: 2,

@@ -8,13 +8,14 @@
 use std::ops::Range;
 
 use super::disjoint::Disjoint;
-use super::kv::{LayerView, STRIP, StripRow};
+use super::kv::{KvStore, LayerView, STRIP, StripRow};
 use super::weighted_sum::WeightedSum;
 use super::workers::{Scratch, Workers};
+use crate::backend::{Batch, Limits};
 use crate::cache::PAGE_TOKENS;
 use crate::error::Result;
 use crate::os::Reserved;
-use crate::plan::KvLayer;
+use crate::plan::{Attend, KvLayer, Plan};
 use crate::simd::{Lanes, Simd, dispatch, exp, exp_one};
 
 const SPAN: usize = 4 * PAGE_TOKENS;
@@ -49,7 +50,8 @@ pub struct Job<'a> {
 }
 
 impl Attention {
-    pub fn new(layers: &[KvLayer], context_len: usize, workers: usize) -> Result<Self> {
+    pub fn new(plan: &Plan, limits: Limits) -> Result<Self> {
+        let (layers, context_len, workers) = (&plan.kv_layers, limits.context_len, limits.threads);
         let partial = layers.iter().map(partial_len).max().unwrap_or(0);
         let key_len = layers.iter().map(|shape| shape.key_len).max().unwrap_or(0);
         Ok(Self {
@@ -61,7 +63,22 @@ impl Attention {
         })
     }
 
-    pub fn run(&mut self, workers: &mut Workers, job: &Job, out: &mut [f32]) {
+    pub fn run(
+        &mut self,
+        workers: &mut Workers,
+        kv: &KvStore,
+        attend: &Attend,
+        batch: Batch,
+        queries: &[f32],
+        out: &mut [f32],
+    ) {
+        let job = &Job {
+            kv: kv.layer(attend.layer, batch.cache),
+            queries,
+            tokens: batch.runs[0].len,
+            first_slot: batch.runs[0].first_slot,
+            scale: attend.scale,
+        };
         let (heads, queries, target) = (job.kv.shape.heads, job.queries_of_head(), workers.target);
         let (spans, len) = (
             job.slots_of(queries - 1).div_ceil(SPAN),

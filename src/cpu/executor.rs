@@ -3,17 +3,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::attention::{self, Attention};
+use super::attention::Attention;
 use super::kv::KvStore;
-use super::linear::{Mode, Products, Projection};
+use super::linear::{Products, Projection};
+use super::recurrent::Recurrent;
 use super::rope::Angles;
 use super::workers::Workers;
-use crate::backend::{Backend, Limits, Pass};
+use crate::backend::{Backend, Batch, Limits, Pass, Run};
 use crate::error::Result;
 use crate::os::{Reserved, Team};
-use crate::plan::{Input, MAX_PROJECTIONS, Op, Plan, Rotation, Value};
+use crate::plan::{Input, Lora, MAX_PROJECTIONS, Mode, Op, Plan, Rotation, Value};
 use crate::profile::Profile;
-use crate::quant::dequantize;
 use crate::simd::Target;
 
 pub(crate) struct Cpu {
@@ -24,19 +24,18 @@ pub(crate) struct Cpu {
     angles: Angles,
     kv: KvStore,
     attention: Attention,
+    recurrent: Recurrent,
 }
 
 impl Cpu {
     pub fn new(
         plan: Arc<Plan>,
-        rotation: Rotation,
+        mut rotations: Vec<Rotation>,
         limits: Limits,
         target: Target,
     ) -> Result<Self> {
         let Limits {
-            context_len,
-            batch_len,
-            threads,
+            batch_len, threads, ..
         } = limits;
         let slot =
             |&width: &usize| Ok(Reserved::new(&[batch_len, width], "scratch")?.with_huge_pages());
@@ -46,16 +45,25 @@ impl Cpu {
                 target,
             },
             slots: plan.slot_widths.iter().map(slot).collect::<Result<_>>()?,
-            products: Products::new(&plan.matrices(), batch_len, threads)?,
-            angles: Angles::new(rotation, batch_len)?,
-            kv: KvStore::new(&plan.kv_layers, context_len)?,
-            attention: Attention::new(&plan.kv_layers, context_len, threads)?,
+            products: Products::new(&plan, limits)?,
+            angles: Angles::new(rotations.remove(0), batch_len)?,
+            kv: KvStore::new(&plan, limits)?,
+            attention: Attention::new(&plan, limits)?,
+            recurrent: Recurrent::new(&plan, limits)?,
             plan,
         })
     }
 }
 
 impl Backend for Cpu {
+    fn project(&mut self, _pooled: &[f32], _out: &mut [f32]) -> Result<()> {
+        todo!("arch")
+    }
+
+    fn set_adapters(&mut self, adapters: &[(Arc<Lora>, f32)]) -> Result<()> {
+        self.products.set_adapters(&self.plan, adapters)
+    }
+
     fn run(&mut self, pass: &Pass, logits: &mut [f32], profile: &mut Profile) -> Result<()> {
         let Self {
             plan,
@@ -65,6 +73,7 @@ impl Backend for Cpu {
             angles,
             kv,
             attention,
+            recurrent,
         } = self;
         profile.record("between passes");
         workers.team.set_active(pass.threads);
@@ -78,14 +87,20 @@ impl Backend for Cpu {
             .iter()
             .zip(input.chunks_exact_mut(plan.input.width))
         {
-            dequantize(plan.embeddings.ty, plan.embeddings.row(token as usize), row)?;
+            products.look_up(&plan.embeddings, token as usize, row)?;
         }
-        angles.start_pass(pass.first_position, pass.tokens.len());
+        angles.start_pass(pass.batch.runs[0].first_position, pass.tokens.len());
         profile.record("embed");
 
         for op in &plan.ops {
             let (first_token, tokens) = (values.tokens.start, values.tokens.len());
-            let first_slot = pass.first_slot + first_token;
+            let run = pass.batch.runs[0];
+            let runs = &[Run {
+                len: tokens,
+                first_slot: run.first_slot + first_token,
+                ..run
+            }];
+            let batch = Batch { runs, ..pass.batch };
             match op {
                 Op::Linear { input, outputs } => {
                     let mut wanted = [None; 1 + MAX_PROJECTIONS];
@@ -115,6 +130,7 @@ impl Backend for Cpu {
                 }
                 Op::GatedLinear {
                     input,
+                    activation,
                     gate,
                     up,
                     out,
@@ -123,7 +139,7 @@ impl Backend for Cpu {
                     products.project_gated(
                         workers,
                         (x, input.norm.as_ref()),
-                        gate,
+                        (gate, *activation),
                         Projection::new(up, out),
                     );
                 }
@@ -137,27 +153,50 @@ impl Backend for Cpu {
                     values: stored,
                 } => {
                     let [keys, stored] = values.rows([*keys, *stored]);
-                    kv.store(workers, *layer, pass.cache, first_slot, [keys, stored]);
+                    kv.store(workers, *layer, batch, [keys, stored]);
                 }
                 Op::Attend {
-                    layer,
                     queries,
-                    scale,
+                    attend,
                     out,
                 } => {
                     let [queries, out] = values.rows([*queries, *out]);
-                    let kv = kv.layer(*layer, pass.cache);
-                    attention.run(
+                    attention.run(workers, kv, attend, batch, queries, out);
+                }
+                Op::HeadLinear { input, heads, out } => {
+                    let [x, out] = values.rows([*input, *out]);
+                    products.project_heads(workers, x, heads, out);
+                }
+                Op::Experts {
+                    input,
+                    scores,
+                    mixture,
+                    mode,
+                    out,
+                } => {
+                    let [x, scores, out] = values.rows([input.value, *scores, *out]);
+                    products.mix_experts(
                         workers,
-                        &attention::Job {
-                            kv,
-                            queries,
-                            tokens,
-                            first_slot,
-                            scale: *scale,
-                        },
+                        (x, input.norm.as_ref()),
+                        scores,
+                        mixture,
+                        *mode,
                         out,
                     );
+                }
+                Op::Convolve { value, convolution } => {
+                    let [rows] = values.rows([*value]);
+                    recurrent.convolve(workers, convolution, batch, rows);
+                }
+                Op::DeltaRule {
+                    input,
+                    alphas,
+                    betas,
+                    rule,
+                    out,
+                } => {
+                    let [x, alphas, betas, out] = values.rows([*input, *alphas, *betas, *out]);
+                    recurrent.delta_rule(workers, rule, batch, [x, alphas, betas], out);
                 }
                 Op::KeepOutputs if logits.is_empty() => return Ok(()),
                 Op::KeepOutputs => {
@@ -166,7 +205,9 @@ impl Backend for Cpu {
             }
             profile.record(op.name());
         }
-        let (Input { value, norm }, matrix) = &plan.head;
+        let (Input { value, norm }, Some(matrix)) = (&plan.last, &plan.head) else {
+            todo!("arch")
+        };
         let [x] = values.rows([*value]);
         products.project(
             workers,

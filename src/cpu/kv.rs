@@ -8,10 +8,11 @@
 
 use super::disjoint::Disjoint;
 use super::workers::Workers;
+use crate::backend::{Batch, Limits};
 use crate::cache::{Cache, PAGE_TOKENS, PageId, pages_for, retentions};
 use crate::error::Result;
 use crate::os::Reserved;
-use crate::plan::KvLayer;
+use crate::plan::{KvLayer, Plan};
 use crate::simd::{Simd, dispatch};
 
 pub const STRIP: usize = 16;
@@ -71,7 +72,8 @@ impl<'a> LayerView<'a> {
 }
 
 impl KvStore {
-    pub fn new(shapes: &[KvLayer], context_len: usize) -> Result<Self> {
+    pub fn new(plan: &Plan, limits: Limits) -> Result<Self> {
+        let (shapes, context_len) = (&plan.kv_layers, limits.context_len);
         let retentions = retentions(shapes);
         let mut page_rows = vec![0; retentions.len()];
         let place = |&shape: &KvLayer| {
@@ -123,15 +125,15 @@ impl KvStore {
         }
     }
 
-    /// Stores a row of `keys` and of `values` in each slot from `first_slot`.
+    /// Stores a row of `keys` and of `values` in each slot of `batch`. `values` is empty if they are in the keys.
     pub fn store(
         &mut self,
         workers: &mut Workers,
         layer: usize,
-        cache: &Cache,
-        first_slot: usize,
+        batch: Batch,
         [keys, values]: [&[f32]; 2],
     ) {
+        let (cache, first_slot) = (batch.cache, batch.runs[0].first_slot);
         let Placement {
             shape,
             group,

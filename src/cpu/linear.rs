@@ -6,10 +6,14 @@ use std::ops::Range;
 use super::activations::Activations;
 use super::disjoint::Disjoint;
 use super::matmul::{PanelScratch, PanelSums, multiply};
+use super::nonlinear::activate;
 use super::workers::{Scratch, Workers};
+use crate::backend::Limits;
 use crate::error::Result;
-use crate::plan::{Affine, MAX_PROJECTIONS, Matrix, Norm};
-use crate::simd::{Lanes, PANEL_ROWS, Simd, Target, dispatch, exp};
+use crate::plan::{Activation, Affine, Lora, MAX_PROJECTIONS, Matrix, Mixture, Mode, Norm, Plan};
+use crate::quant::dequantize;
+use crate::simd::{Lanes, PANEL_ROWS, Simd, Target, dispatch};
+use std::sync::Arc;
 
 /// Enough tokens to make unpacking a panel cheap, and few enough that their sums stay cached.
 const CHUNK_TOKENS: usize = 256;
@@ -54,12 +58,6 @@ impl<'a> Projection<'a> {
             }
         }
     }
-}
-
-#[derive(Clone, Copy)]
-pub enum Mode {
-    Set,
-    Add,
 }
 
 /// The tokens' rows, and the norm to apply first.
@@ -109,7 +107,45 @@ pub struct Products {
 }
 
 impl Products {
-    pub fn new(matrices: &[&Matrix], batch_len: usize, workers: usize) -> Result<Self> {
+    pub fn new(plan: &Plan, limits: Limits) -> Result<Self> {
+        Self::for_matrices(&plan.matrices(), limits.batch_len, limits.threads)
+    }
+
+    /// Replaces the adapters, each with its scale. After an error the old ones still apply.
+    pub fn set_adapters(&mut self, _plan: &Plan, _adapters: &[(Arc<Lora>, f32)]) -> Result<()> {
+        todo!("products")
+    }
+
+    /// Sets `out` to a row of `table`, with its scale and any adapters.
+    pub fn look_up(&mut self, table: &Matrix, row: usize, out: &mut [f32]) -> Result<()> {
+        dequantize(table.ty, table.row(row), out)?;
+        out.iter_mut().for_each(|value| *value *= table.scale);
+        Ok(())
+    }
+
+    pub fn project_heads(
+        &mut self,
+        _workers: &mut Workers,
+        _rows: &[f32],
+        _heads: &[Matrix],
+        _out: &mut [f32],
+    ) {
+        todo!("products")
+    }
+
+    pub fn mix_experts(
+        &mut self,
+        _workers: &mut Workers,
+        _source: Source,
+        _scores: &[f32],
+        _mixture: &Mixture,
+        _mode: Mode,
+        _out: &mut [f32],
+    ) {
+        todo!("products")
+    }
+
+    pub fn for_matrices(matrices: &[&Matrix], batch_len: usize, workers: usize) -> Result<Self> {
         Ok(Self {
             x: Activations::new(matrices, batch_len)?,
             panels: Scratch::new(workers, &[1])?,
@@ -185,12 +221,12 @@ impl Products {
         );
     }
 
-    /// Sets the rows of `up` to `silu(gate(x)) * up(x)`.
+    /// Sets the rows of `up` to `activation(gate(x)) * up(x)`.
     pub fn project_gated(
         &mut self,
         workers: &mut Workers,
         (rows, norm): Source,
-        gate: &Affine,
+        (gate, activation): (&Affine, Activation),
         up: Projection,
     ) {
         self.x
@@ -202,14 +238,14 @@ impl Products {
             let (gates, ups) = sums[..2 * chunk.tokens.len()].split_at_mut(chunk.tokens.len());
             self.compute(target, worker, (&gate.matrix, gate.bias.as_deref()), &chunk, gates);
             self.compute(target, worker, (up.matrix, up.bias), &chunk, ups);
-            dispatch!(target, s => gate_by_silu(s, gates.as_flattened(), ups.as_flattened_mut()));
+            dispatch!(target, s => apply_gates(s, activation, gates.as_flattened(), ups.as_flattened_mut()));
             // SAFETY: each index names a different chunk, and runs once.
             unsafe { up.write(&chunk, ups, Mode::Set) };
         });
     }
 }
 
-fn gate_by_silu<S: Simd>(s: S, gates: &[f32], ups: &mut [f32]) {
+fn apply_gates<S: Simd>(s: S, activation: Activation, gates: &[f32], ups: &mut [f32]) {
     s.vectorize(
         #[inline(always)]
         move || {
@@ -218,9 +254,7 @@ fn gate_by_silu<S: Simd>(s: S, gates: &[f32], ups: &mut [f32]) {
                 .chunks_exact(S::Wide::LANES)
                 .zip(ups.chunks_exact_mut(S::Wide::LANES))
             {
-                let gate = w.load(gate);
-                let silu = w.div(gate, w.add(w.splat(1.0), exp(w, w.sub(w.splat(0.0), gate))));
-                w.store(w.mul(silu, w.load(up)), up);
+                w.store(w.mul(activate(w, activation, w.load(gate)), w.load(up)), up);
             }
         },
     );

@@ -3,11 +3,11 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use super::linear::{Mode, Products, Projection};
+use super::linear::{Products, Projection};
 use super::workers::Workers;
 use crate::error::{Result, ensure, try_filled};
 use crate::os::{Bytes, Team};
-use crate::plan::Matrix;
+use crate::plan::{Matrix, Mode};
 use crate::quant::TensorType;
 use crate::simd::{Isa, Lanes, Simd, Tile, dispatch, prefetch};
 
@@ -88,14 +88,8 @@ impl Meter {
             InvalidArgument,
             "cannot multiply rows of {columns} {ty} values by {tokens} tokens"
         );
-        let matrix = Matrix {
-            ty,
-            rows,
-            columns,
-            data: weights,
-            scale: 1.0,
-        };
-        let mut products = Products::new(&[&matrix], tokens, self.workers.team.size())?;
+        let matrix = Matrix::new(ty, rows, columns, weights);
+        let mut products = Products::for_matrices(&[&matrix], tokens, self.workers.team.size())?;
         let mut x = try_filled(0.0, tokens * columns, "activations")?;
         x.iter_mut()
             .zip(0_u32..)

@@ -12,6 +12,8 @@ mod linear;
 mod matmul;
 #[cfg(feature = "tools")]
 mod measure;
+mod nonlinear;
+mod recurrent;
 mod rope;
 mod weighted_sum;
 mod workers;

@@ -1,17 +1,14 @@
 //! One sequence of tokens, with its cache and its threads.
 
 use std::fmt;
-use std::sync::Arc;
 
 use super::ContextOptions;
+use super::runner::Runner;
 use crate::Token;
-use crate::backend::{Backend, Limits, Pass};
-use crate::cache::Cache;
-use crate::cpu::Cpu;
+use crate::backend::{Output, Run};
 use crate::error::{Result, ensure};
 use crate::model::Model;
 use crate::os::{DefaultFloatMode, Reserved};
-use crate::profile::Profile;
 use crate::simd::Isa;
 
 /// Feeds tokens to a model and gives the logits that follow them.
@@ -19,53 +16,20 @@ use crate::simd::Isa;
 /// The logits depend only on the model, the RoPE settings and the tokens: never on the threads, the
 /// instruction set or how the tokens were divided between calls.
 pub struct Context {
-    model: Model,
-    backend: Box<dyn Backend>,
-    cache: Cache,
-    limits: Limits,
-    threads: usize,
-    batch_threads: usize,
-    isa: Isa,
+    runner: Runner,
     logits: Reserved<f32>,
     /// The rows of `logits` that the last decode filled.
     outputs: usize,
-    profile: Profile,
 }
 
 impl Context {
     /// Starts the threads and sets addresses aside for the cache, which takes memory as it fills.
     pub fn new(model: &Model, options: &ContextOptions) -> Result<Self> {
         let _floats = DefaultFloatMode::enter();
-        let plan = model.plan()?;
-        ensure!(
-            options.batch_len > 0,
-            InvalidArgument,
-            "the batch length must be at least 1"
-        );
-        let (threads, batch_threads) = options.thread_counts()?;
-        let context_len = options.context_len_for(plan)?;
-        let limits = Limits {
-            context_len,
-            batch_len: options.batch_len.min(context_len),
-            threads: options.usable(threads.max(batch_threads)),
-        };
-        let isa = options.isa.map_or_else(Isa::select, Ok)?;
-        let rotation = options.rope_for(plan).rotation()?;
-        let backend = Cpu::new(Arc::clone(plan), rotation, limits, isa.target()?)?;
-        log::info!(
-            "context of {context_len} tokens on {isa}, with {threads} threads and {batch_threads} for prompts"
-        );
         Ok(Self {
-            model: model.clone(),
-            backend: Box::new(backend),
-            cache: Cache::new(&plan.kv_layers, context_len)?,
-            limits,
-            threads,
-            batch_threads,
-            isa,
-            logits: Reserved::new(&[plan.vocab_size()], "the logits")?,
+            runner: Runner::new(model, options, 1)?,
+            logits: Reserved::new(&[model.vocab_size()], "the logits")?,
             outputs: 0,
-            profile: Profile::default(),
         })
     }
 
@@ -82,43 +46,33 @@ impl Context {
     pub fn decode_with_outputs(&mut self, tokens: &[Token], outputs: usize) -> Result<()> {
         let _floats = DefaultFloatMode::enter();
         self.check(tokens, outputs)?;
-        let vocab_size = self.model.vocab_size();
+        let vocab_size = self.runner.model.vocab_size();
         if outputs * vocab_size > self.logits.len() {
             self.logits = Reserved::new(&[outputs, vocab_size], "the logits")?;
         }
         self.outputs = 0;
         let end = self.len() + tokens.len();
         let first_output = end - outputs;
-        self.cache.claim(end);
-        let mut slot = self.len();
-        for tokens in tokens.chunks(self.limits.batch_len) {
-            let threads = if tokens.len() == 1 {
-                self.threads
-            } else {
-                self.batch_threads
-            };
-            let pass = Pass {
-                tokens,
+        for tokens in tokens.chunks(self.runner.limits.batch_len) {
+            let slot = self.len();
+            let rows = slot.saturating_sub(first_output)
+                ..(slot + tokens.len()).saturating_sub(first_output);
+            let run = Run {
+                sequence: 0,
+                len: tokens.len(),
                 first_slot: slot,
                 first_position: slot,
-                cache: &self.cache,
-                threads,
+                outputs: rows.len(),
             };
-            let logit_at = |slot: usize| slot.saturating_sub(first_output) * vocab_size;
-            self.backend.run(
-                &pass,
-                &mut self.logits[logit_at(slot)..logit_at(slot + tokens.len())],
-                &mut self.profile,
-            )?;
-            slot += tokens.len();
+            let logits = &mut self.logits[rows.start * vocab_size..rows.end * vocab_size];
+            self.runner.run(tokens, &[run], Output::Logits, logits)?;
         }
-        self.cache.publish(end);
         self.outputs = outputs;
         Ok(())
     }
 
     fn check(&self, tokens: &[Token], outputs: usize) -> Result<()> {
-        let (count, vocab_size) = (tokens.len(), self.model.vocab_size());
+        let (count, vocab_size) = (tokens.len(), self.runner.model.vocab_size());
         ensure!(count > 0, InvalidArgument, "there are no tokens to decode");
         ensure!(
             outputs <= count,
@@ -144,7 +98,7 @@ impl Context {
 
     /// The last decode's logits: a row of [`Model::vocab_size`] for each of its outputs.
     pub fn logits(&self) -> &[f32] {
-        &self.logits[..self.outputs * self.model.vocab_size()]
+        &self.logits[..self.outputs * self.runner.model.vocab_size()]
     }
 
     /// The logits after the context's last token.
@@ -154,13 +108,13 @@ impl Context {
             InvalidArgument,
             "there are no logits: decode a token with an output first"
         );
-        Ok(&self.logits()[(self.outputs - 1) * self.model.vocab_size()..])
+        Ok(&self.logits()[(self.outputs - 1) * self.runner.model.vocab_size()..])
     }
 
     /// Keeps at most the first `len` tokens. If any are dropped, so are the logits.
     pub fn truncate(&mut self, len: usize) {
         if len < self.len() {
-            self.cache.publish(len);
+            self.runner.cache.publish(len);
             self.outputs = 0;
         }
     }
@@ -172,7 +126,7 @@ impl Context {
 
     /// The tokens that the context holds.
     pub fn len(&self) -> usize {
-        self.cache.len()
+        self.runner.cache.len()
     }
 
     /// Whether the context holds no tokens.
@@ -182,32 +136,32 @@ impl Context {
 
     /// The most tokens that the context can hold.
     pub fn capacity(&self) -> usize {
-        self.limits.context_len
+        self.runner.limits.context_len
     }
 
     /// The most tokens in one forward pass.
     pub fn batch_len(&self) -> usize {
-        self.limits.batch_len
+        self.runner.limits.batch_len
     }
 
     /// The model, which the context keeps alive.
     pub fn model(&self) -> &Model {
-        &self.model
+        &self.runner.model
     }
 
     /// The most threads that run a pass of one token.
     pub fn threads(&self) -> usize {
-        self.threads
+        self.runner.threads
     }
 
     /// The most threads that run a pass of several tokens.
     pub fn batch_threads(&self) -> usize {
-        self.batch_threads
+        self.runner.batch_threads
     }
 
     /// The instruction set in use.
     pub fn isa(&self) -> Isa {
-        self.isa
+        self.runner.isa
     }
 }
 
@@ -217,9 +171,9 @@ pub fn profile(
     context: &mut Context,
     work: impl FnOnce(&mut Context) -> Result<()>,
 ) -> Result<Vec<(&'static str, std::time::Duration)>> {
-    context.profile.start();
+    context.runner.profile.start();
     let result = work(context);
-    let totals = context.profile.finish();
+    let totals = context.runner.profile.finish();
     result.map(|()| totals)
 }
 
@@ -227,7 +181,7 @@ impl fmt::Debug for Context {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Context")
             .field("len", &self.len())
-            .field("limits", &self.limits)
+            .field("limits", &self.runner.limits)
             .finish_non_exhaustive()
     }
 }

@@ -2,6 +2,7 @@
 
 mod context;
 mod options;
+mod runner;
 
 pub use context::Context;
 #[cfg(feature = "tools")]

@@ -1,8 +1,8 @@
 //! The settings of a context, and their defaults.
 
 use crate::error::{Result, ensure};
-use crate::os::{Cores, MAX_THREADS};
-use crate::plan::{Plan, Rope, RopeScaling};
+use crate::os::{Cores, check_thread_count};
+use crate::plan::{Plan, Rope, RopeScaling, Rotation};
 use crate::simd::Isa;
 
 const DEFAULT_CONTEXT_CAP: usize = 4096;
@@ -57,29 +57,21 @@ impl Default for ContextOptions {
 impl ContextOptions {
     /// The threads for one token, and for several.
     pub(super) fn thread_counts(&self) -> Result<(usize, usize)> {
-        let most = self.threads.max(self.batch_threads);
-        ensure!(
-            most <= MAX_THREADS,
-            InvalidArgument,
-            "cannot use {most} threads: the limit is {MAX_THREADS}"
-        );
-        Ok(match (self.threads, self.batch_threads) {
-            (0, 0) => {
-                let cores = Cores::detect();
-                (cores.fast, cores.all)
-            }
-            (0, batch_threads) => (Cores::detect().fast, batch_threads),
+        check_thread_count(self.threads.max(self.batch_threads))?;
+        let cores = Cores::detect();
+        let (threads, batch_threads) = match (self.threads, self.batch_threads) {
+            (0, 0) => (cores.fast, cores.all),
+            (0, batch_threads) => (cores.fast, batch_threads),
             (threads, 0) => (threads, threads),
             both => both,
-        })
-    }
-
-    /// Threads past the processors could only take turns, and a phase would wait for each turn.
-    pub(super) fn usable(&self, threads: usize) -> usize {
-        match std::thread::available_parallelism() {
-            Ok(processors) if !self.oversubscribe => threads.min(processors.get()),
-            _ => threads,
-        }
+        };
+        // Threads past the processors could only take turns, and a phase would wait for each turn.
+        let most = if self.oversubscribe {
+            usize::MAX
+        } else {
+            cores.processors
+        };
+        Ok((threads.min(most), batch_threads.min(most)))
     }
 
     pub(super) fn context_len_for(&self, plan: &Plan) -> Result<usize> {
@@ -100,7 +92,11 @@ impl ContextOptions {
         Ok(len)
     }
 
-    pub(super) fn rope_for(&self, plan: &Plan) -> Rope {
+    pub(super) fn rotations(&self, plan: &Plan, _context_len: usize) -> Result<Vec<Rotation>> {
+        Ok(vec![self.rope_for(plan).rotation()?])
+    }
+
+    fn rope_for(&self, plan: &Plan) -> Rope {
         let rope = plan.rope.clone();
         // A factor from the caller must have an effect, even on a file that asks for no scaling.
         let stretch_anyway = self.rope_factor.is_some() && rope.scaling == RopeScaling::None;

@@ -18,7 +18,7 @@ pub use file_range::FileRange;
 pub(crate) use float_mode::DefaultFloatMode;
 pub(crate) use reserved::Reserved;
 pub(crate) use residency::{advise_read_soon, lock_in_memory};
-pub(crate) use team::{MAX_THREADS, Team};
+pub(crate) use team::{Team, check_thread_count};
 pub(crate) use topology::Cores;
 pub use topology::default_threads;
 

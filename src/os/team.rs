@@ -19,7 +19,16 @@ use super::panics::{self, Owner};
 use crate::error::{Result, ensure, error};
 
 /// The most threads in a team.
-pub(crate) const MAX_THREADS: usize = 512;
+pub(super) const MAX_THREADS: usize = 512;
+
+pub(crate) fn check_thread_count(count: usize) -> Result<()> {
+    ensure!(
+        count <= MAX_THREADS,
+        InvalidArgument,
+        "cannot use {count} threads: the limit is {MAX_THREADS}"
+    );
+    Ok(())
+}
 
 /// Long enough to span sampling between two tokens, and short enough not to warm an idle phone.
 const SPIN: Duration = Duration::from_micros(500);
@@ -89,11 +98,8 @@ impl Run {
 
 impl Team {
     pub fn new(size: usize) -> Result<Self> {
-        ensure!(
-            (1..=MAX_THREADS).contains(&size),
-            InvalidArgument,
-            "cannot use {size} threads: the limit is {MAX_THREADS}"
-        );
+        check_thread_count(size)?;
+        ensure!(size > 0, InvalidArgument, "cannot use 0 threads");
         let shared = Arc::new(Shared {
             runs: (0..size).map(|_| Padded::default()).collect(),
             phase: Padded::default(),

@@ -2,11 +2,13 @@
 
 use std::num::NonZero;
 
-use super::MAX_THREADS;
+use super::team::MAX_THREADS;
 
 /// The default thread counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Cores {
+    /// The threads that can run at once.
+    pub processors: usize,
     /// Every physical core. A prompt's chunks are many, so a slow core still adds to it.
     pub all: usize,
     /// The physical cores without the little ones, which hold up the short phases of generation.
@@ -17,15 +19,23 @@ impl Cores {
     /// Counts the cores that this process may use, within its affinity and its container's quota.
     pub fn detect() -> Self {
         let allowed = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let found = system::cores().unwrap_or(Self {
+        let found = system::cores().unwrap_or(Physical {
             all: allowed,
             fast: allowed,
         });
         Self {
+            processors: allowed,
             all: found.all.clamp(1, allowed.min(MAX_THREADS)),
             fast: found.fast.clamp(1, allowed.min(MAX_THREADS)),
         }
     }
+}
+
+/// What the system says of the cores, before any quota.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Physical {
+    all: usize,
+    fast: usize,
 }
 
 /// The threads that a context generates with by default.
@@ -40,9 +50,9 @@ mod system {
     use std::collections::HashMap;
     use std::path::Path;
 
-    use super::Cores;
+    use super::Physical;
 
-    pub fn cores() -> Option<Cores> {
+    pub fn cores() -> Option<Physical> {
         // SAFETY: an all-zero set is valid, the call writes at most the size that it is given,
         // and `CPU_ISSET` is asked only about bits inside the set.
         let allowed: Vec<usize> = unsafe {
@@ -57,7 +67,7 @@ mod system {
         count(Path::new("/sys/devices/system/cpu"), &allowed)
     }
 
-    fn count(folder: &Path, allowed: &[usize]) -> Option<Cores> {
+    fn count(folder: &Path, allowed: &[usize]) -> Option<Physical> {
         let mut capacities = HashMap::new();
         for cpu in allowed {
             let read = |name| std::fs::read_to_string(folder.join(format!("cpu{cpu}/{name}"))).ok();
@@ -73,7 +83,7 @@ mod system {
             .values()
             .filter(|&&capacity| capacity > greatest / 2)
             .count();
-        Some(Cores {
+        Some(Physical {
             all,
             fast: fast.max(all.min(2)),
         })
@@ -121,7 +131,7 @@ mod system {
 
     use std::ffi::CStr;
 
-    use super::Cores;
+    use super::Physical;
 
     fn number(name: &CStr) -> Option<usize> {
         let (mut value, mut size) = (0_i32, size_of::<i32>());
@@ -138,9 +148,9 @@ mod system {
         usize::try_from(value).ok().filter(|_| status == 0)
     }
 
-    pub fn cores() -> Option<Cores> {
+    pub fn cores() -> Option<Physical> {
         let all = number(c"hw.physicalcpu")?;
-        Some(Cores {
+        Some(Physical {
             all,
             fast: number(c"hw.perflevel0.physicalcpu").unwrap_or(all),
         })
@@ -149,8 +159,8 @@ mod system {
 
 #[cfg(not(any(target_os = "linux", target_os = "android", target_vendor = "apple")))]
 mod system {
-    pub fn cores() -> Option<super::Cores> {
+    pub fn cores() -> Option<super::Physical> {
         let all = num_cpus::get_physical();
-        Some(super::Cores { all, fast: all })
+        Some(super::Physical { all, fast: all })
     }
 }

@@ -1,6 +1,9 @@
 //! Collects a model's operations, then shares scratch slots between values by liveness.
 
-use super::{Affine, Input, KvLayer, MAX_PROJECTIONS, Matrix, Op, Plan, Rope, Value};
+use super::{
+    Activation, Affine, Attend, Input, KvLayer, MAX_PROJECTIONS, Matrix, Op, Plan, Pooler, Rope,
+    Sight, Value,
+};
 
 /// Until [`PlanBuilder::finish`], each value has a slot of its own.
 pub(crate) struct PlanBuilder {
@@ -62,6 +65,7 @@ impl PlanBuilder {
         let out = self.value(up.matrix.rows);
         self.ops.push(Op::GatedLinear {
             input,
+            activation: Activation::Silu,
             gate,
             up,
             out,
@@ -89,9 +93,13 @@ impl PlanBuilder {
         let shape = self.kv_layers[layer];
         let out = self.value(queries.width / shape.key_len * shape.value_len);
         self.ops.push(Op::Attend {
-            layer,
             queries,
-            scale,
+            attend: Attend {
+                layer,
+                sight: Sight::Causal,
+                scale,
+                cap: None,
+            },
             out,
         });
         out
@@ -125,7 +133,10 @@ impl PlanBuilder {
             input,
             embeddings,
             ops,
-            head,
+            last: head.0,
+            head: Some(head.1),
+            pooler: Pooler::default(),
+            state_lens: Vec::new(),
             slot_widths,
             kv_layers,
             rope,

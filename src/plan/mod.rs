@@ -1,17 +1,28 @@
 //! A model as a straight list of coarse operations, which any backend can run.
 
+mod attention;
 mod builder;
+mod experts;
+mod lora;
+mod pooling;
+mod recurrent;
 mod rope;
+mod weights;
 
 pub(crate) use builder::PlanBuilder;
 pub use rope::RopeScaling;
 pub(crate) use rope::{Rope, Rotation};
 
-use crate::os::Bytes;
-use crate::quant::TensorType;
+pub(crate) use attention::{Attend, KvLayer, Retention, Sight};
+pub(crate) use experts::{Expert, Gating, Groups, Mixture, Routing};
+pub(crate) use lora::Lora;
+pub(crate) use pooling::Pooler;
+pub use pooling::Pooling;
+pub(crate) use recurrent::{Convolution, DeltaRule};
+pub(crate) use weights::{Activation, Affine, Input, Matrix, Mode, Norm, Origin};
 
 /// The most matrices that one [`Op::Linear`] applies.
-pub(crate) const MAX_PROJECTIONS: usize = 3;
+pub(crate) const MAX_PROJECTIONS: usize = 4;
 
 pub(crate) struct Plan {
     /// Holds each token's embedding when the operations start, whether it came from `embeddings`
@@ -19,12 +30,17 @@ pub(crate) struct Plan {
     pub input: Value,
     pub embeddings: Matrix,
     pub ops: Vec<Op>,
-    /// Applied to what the operations leave, for the tokens that want logits.
-    pub head: (Input, Matrix),
+    /// What the operations leave, and its norm: the final state of each token.
+    pub last: Input,
+    /// Turns a final state into logits. A model that only embeds has none.
+    pub head: Option<Matrix>,
+    pub pooler: Pooler,
     /// The floats per token of each scratch slot.
     pub slot_widths: Vec<usize>,
     /// The heads of each layer of the cache.
     pub kv_layers: Vec<KvLayer>,
+    /// The floats of each recurrent state.
+    pub state_lens: Vec<usize>,
     pub rope: Rope,
     pub trained_context_len: usize,
 }
@@ -35,66 +51,6 @@ pub(crate) struct Value {
     /// Values that are alive together never share a slot.
     pub slot: usize,
     pub width: usize,
-}
-
-/// Weights, read in place. `data` is exactly `rows` rows of a supported type.
-#[derive(Clone)]
-pub(crate) struct Matrix {
-    pub ty: TensorType,
-    pub rows: usize,
-    pub columns: usize,
-    pub data: Bytes,
-    /// Multiplies each product, before any bias. Usually 1.
-    pub scale: f32,
-}
-
-impl Matrix {
-    pub fn row_bytes(&self) -> usize {
-        self.columns / self.ty.block_len() * self.ty.block_bytes()
-    }
-
-    pub fn row(&self, index: usize) -> &[u8] {
-        &self.data[index * self.row_bytes()..][..self.row_bytes()]
-    }
-}
-
-/// A matrix and an optional bias.
-pub(crate) struct Affine {
-    pub matrix: Matrix,
-    pub bias: Option<Vec<f32>>,
-}
-
-/// Division by the root of the mean square, then a gain for each element.
-pub(crate) struct Norm {
-    pub gains: Vec<f32>,
-    pub epsilon: f32,
-}
-
-/// What a matrix is applied to. The norm is part of it so that its result need never be stored.
-pub(crate) struct Input {
-    pub value: Value,
-    pub norm: Option<Norm>,
-}
-
-impl From<Value> for Input {
-    fn from(value: Value) -> Self {
-        Self { value, norm: None }
-    }
-}
-
-/// How long a layer keeps the state of a token. Layers that agree share a page table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Retention {
-    /// For the life of the sequence.
-    Full,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct KvLayer {
-    pub retention: Retention,
-    pub heads: usize,
-    pub key_len: usize,
-    pub value_len: usize,
 }
 
 pub(crate) enum Op {
@@ -109,9 +65,37 @@ pub(crate) enum Op {
         weights: Affine,
         sum: Value,
     },
-    /// `silu(gate(input)) * up(input)`.
+    /// Applies each matrix to its own equal share of `input`, and sets `out` to the results in order.
+    HeadLinear {
+        input: Value,
+        heads: Vec<Matrix>,
+        out: Value,
+    },
+    /// Puts the experts' result in `out`. `scores` holds the router's score for each expert.
+    Experts {
+        input: Input,
+        scores: Value,
+        mixture: Mixture,
+        mode: Mode,
+        out: Value,
+    },
+    /// In place.
+    Convolve {
+        value: Value,
+        convolution: Convolution,
+    },
+    /// `alphas` and `betas` have one number for each value head.
+    DeltaRule {
+        input: Value,
+        alphas: Value,
+        betas: Value,
+        rule: DeltaRule,
+        out: Value,
+    },
+    /// `activation(gate(input)) * up(input)`.
     GatedLinear {
         input: Input,
+        activation: Activation,
         gate: Affine,
         up: Affine,
         out: Value,
@@ -124,11 +108,9 @@ pub(crate) enum Op {
         keys: Value,
         values: Value,
     },
-    /// Causal attention over a layer of the cache. Consecutive query heads share a KV head.
     Attend {
-        layer: usize,
         queries: Value,
-        scale: f32,
+        attend: Attend,
         out: Value,
     },
     /// No later operation writes the cache, so tokens that want no logits stop here.
@@ -141,6 +123,10 @@ impl Op {
             Self::Linear { .. } => "linear",
             Self::AddLinear { .. } => "add linear",
             Self::GatedLinear { .. } => "gated linear",
+            Self::HeadLinear { .. } => "head linear",
+            Self::Experts { .. } => "experts",
+            Self::Convolve { .. } => "convolve",
+            Self::DeltaRule { .. } => "delta rule",
             Self::Rope { .. } => "rope",
             Self::StoreKv { .. } => "store kv",
             Self::Attend { .. } => "attend",
@@ -161,7 +147,18 @@ impl Op {
             | Self::GatedLinear { input, out, .. } => {
                 vec![&mut input.value, out]
             }
-            Self::Rope { value, .. } => vec![value],
+            Self::HeadLinear { input, out, .. } => vec![input, out],
+            Self::Experts {
+                input, scores, out, ..
+            } => vec![&mut input.value, scores, out],
+            Self::DeltaRule {
+                input,
+                alphas,
+                betas,
+                out,
+                ..
+            } => vec![input, alphas, betas, out],
+            Self::Rope { value, .. } | Self::Convolve { value, .. } => vec![value],
             Self::StoreKv { keys, values, .. } => vec![keys, values],
             Self::Attend { queries, out, .. } => vec![queries, out],
             Self::KeepOutputs => Vec::new(),
@@ -170,9 +167,10 @@ impl Op {
 }
 
 impl Plan {
-    /// Every matrix that is multiplied.
+    /// Every matrix that is multiplied by a whole input, which leaves out heads' and experts'.
     pub fn matrices(&self) -> Vec<&Matrix> {
-        let mut matrices = vec![&self.head.1];
+        let dense = self.pooler.dense.iter().map(|weights| &weights.matrix);
+        let mut matrices: Vec<_> = self.head.iter().chain(dense).collect();
         for op in &self.ops {
             match op {
                 Op::Linear { outputs, .. } => {
@@ -180,13 +178,22 @@ impl Plan {
                 }
                 Op::AddLinear { weights, .. } => matrices.push(&weights.matrix),
                 Op::GatedLinear { gate, up, .. } => matrices.extend([&gate.matrix, &up.matrix]),
-                Op::Rope { .. } | Op::StoreKv { .. } | Op::Attend { .. } | Op::KeepOutputs => {}
+                _ => {}
             }
         }
         matrices
     }
 
     pub fn vocab_size(&self) -> usize {
-        self.head.1.rows
+        self.embeddings.rows
+    }
+
+    /// Whether a token's state depends only on the tokens before it. If not, a sequence must be
+    /// whole in one pass.
+    pub fn is_causal(&self) -> bool {
+        !self
+            .ops
+            .iter()
+            .any(|op| matches!(op, Op::Attend { attend, .. } if attend.sight != Sight::Causal))
     }
 }

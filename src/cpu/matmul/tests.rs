@@ -18,13 +18,7 @@ fn formats() -> impl Iterator<Item = TensorType> {
 fn matrix(ty: TensorType, rows: usize, columns: usize, mut block: impl FnMut(&mut [u8])) -> Matrix {
     let mut data = vec![0; rows * ty.row_bytes(columns).unwrap()];
     data.chunks_mut(ty.block_bytes()).for_each(&mut block);
-    Matrix {
-        ty,
-        rows,
-        columns,
-        data: data.into(),
-        scale: 1.0,
-    }
+    Matrix::new(ty, rows, columns, data.into())
 }
 
 /// Random bytes, drawn again until the block's values are of ordinary size.

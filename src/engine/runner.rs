@@ -1,0 +1,94 @@
+//! A backend with its cache and threads: what contexts and embedders share.
+
+use std::sync::Arc;
+
+use super::ContextOptions;
+use crate::Token;
+use crate::backend::{Backend, Batch, Limits, Output, Pass, Run};
+use crate::cache::{Cache, SequenceId};
+use crate::cpu::Cpu;
+use crate::error::{Result, ensure};
+use crate::model::Model;
+use crate::profile::Profile;
+use crate::simd::Isa;
+
+pub(super) struct Runner {
+    pub model: Model,
+    pub backend: Box<dyn Backend>,
+    pub cache: Cache,
+    pub limits: Limits,
+    pub threads: usize,
+    pub batch_threads: usize,
+    pub isa: Isa,
+    pub profile: Profile,
+}
+
+impl Runner {
+    /// Makes room for `sequences` sequences that share the context's length in any way.
+    pub fn new(model: &Model, options: &ContextOptions, sequences: usize) -> Result<Self> {
+        let plan = model.plan()?;
+        ensure!(
+            options.batch_len > 0,
+            InvalidArgument,
+            "the batch length must be at least 1"
+        );
+        let (threads, batch_threads) = options.thread_counts()?;
+        let context_len = options.context_len_for(plan)?;
+        let limits = Limits {
+            context_len,
+            sequences,
+            batch_len: options.batch_len.min(context_len),
+            threads: threads.max(batch_threads),
+        };
+        let isa = options.isa.map_or_else(Isa::select, Ok)?;
+        let rotations = options.rotations(plan, context_len)?;
+        let backend = Cpu::new(Arc::clone(plan), rotations, limits, isa.target()?)?;
+        log::info!(
+            "context of {context_len} tokens on {isa}, with {threads} threads and {batch_threads} for prompts"
+        );
+        Ok(Self {
+            model: model.clone(),
+            backend: Box::new(backend),
+            cache: Cache::new(&plan.kv_layers, context_len)?,
+            limits,
+            threads,
+            batch_threads,
+            isa,
+            profile: Profile::default(),
+        })
+    }
+
+    /// One pass. Each run starts at the end of its sequence, and after an error none has grown.
+    pub fn run(
+        &mut self,
+        tokens: &[Token],
+        runs: &[Run],
+        output: Output,
+        out: &mut [f32],
+    ) -> Result<()> {
+        let end = runs[0].first_slot + runs[0].len;
+        self.cache.claim(end);
+        let threads = if tokens.len() == 1 {
+            self.threads
+        } else {
+            self.batch_threads
+        };
+        let pass = Pass {
+            tokens,
+            batch: Batch {
+                runs,
+                cache: &self.cache,
+            },
+            output,
+            threads,
+        };
+        self.backend.run(&pass, out, &mut self.profile)?;
+        self.cache.publish(end);
+        Ok(())
+    }
+
+    /// Forgets a sequence's tokens.
+    pub fn clear(&mut self, _sequence: SequenceId) {
+        self.cache.publish(0);
+    }
+}

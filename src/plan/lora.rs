@@ -1,0 +1,4 @@
+//! Low-rank changes to a plan's matrices.
+
+/// One adapter.
+pub(crate) struct Lora {}

@@ -1,0 +1,45 @@
+//! Operations that carry a state of fixed size from each token to the next.
+
+use super::Activation;
+
+/// Mixes each channel with its values at the tokens before, which start as zeros.
+pub(crate) struct Convolution {
+    /// The index in [`Plan::state_lens`](super::Plan::state_lens).
+    pub state: usize,
+    pub channels: usize,
+    /// `[tap][channel]`, with the oldest token's tap first.
+    pub taps: Vec<f32>,
+    pub activation: Option<Activation>,
+}
+
+impl Convolution {
+    pub fn state_len(&self) -> usize {
+        self.taps.len() - self.channels
+    }
+}
+
+/// The gated delta rule.
+///
+/// Its input is all the queries, then all the keys, then all the values. Queries and keys are
+/// divided by their length, and queries also by the root of `key_len`. Value head `h` has a matrix
+/// `S`, and uses key head `h % key_heads`. For each token, `S` is multiplied by
+/// `exp(decay_rates[h] * softplus(alpha + decay_biases[h]))`, then gains
+/// `k (v - Sᵀk)ᵀ sigmoid(beta)`, and the output is `Sᵀq`.
+pub(crate) struct DeltaRule {
+    /// The index in [`Plan::state_lens`](super::Plan::state_lens).
+    pub state: usize,
+    pub key_heads: usize,
+    pub value_heads: usize,
+    pub key_len: usize,
+    pub value_len: usize,
+    pub decay_rates: Vec<f32>,
+    pub decay_biases: Vec<f32>,
+    /// Added to the square of a query's or a key's length.
+    pub epsilon: f32,
+}
+
+impl DeltaRule {
+    pub fn state_len(&self) -> usize {
+        self.value_heads * self.key_len * self.value_len
+    }
+}
