@@ -6,5 +6,4 @@ pub use crate::gguf::{TensorInfo, Writer};
 pub use crate::os::AtomicFile;
 pub use crate::quant::quantize;
 pub use crate::workshop::RandomWeights;
-#[cfg(feature = "cli")]
 pub use crate::workshop::convert;

@@ -15,7 +15,7 @@ mod writer;
 
 pub use array::Array;
 pub use file::Gguf;
-#[cfg(feature = "cli")]
+#[cfg(feature = "tools")]
 pub(crate) use identify::{LFS_POINTER_ADVICE, LFS_POINTER_START};
 pub use metadata::Metadata;
 pub use source::{LoadOptions, Source};
