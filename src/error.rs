@@ -99,3 +99,22 @@ pub(crate) fn try_filled<T: Clone>(value: T, len: usize, purpose: &str) -> Resul
     items.resize(len, value);
     Ok(items)
 }
+
+/// Appends to a vector whose length a file or the caller decides.
+pub(crate) fn try_push<T>(items: &mut Vec<T>, item: T, purpose: &str) -> Result<()> {
+    items
+        .try_reserve(1)
+        .map_err(|_| error!(OutOfMemory, "cannot allocate more memory for {purpose}"))?;
+    items.push(item);
+    Ok(())
+}
+
+/// Makes room for `additional` bytes in a string whose length a file or the caller decides.
+pub(crate) fn try_grow(text: &mut String, additional: usize, purpose: &str) -> Result<()> {
+    text.try_reserve(additional).map_err(|_| {
+        error!(
+            OutOfMemory,
+            "cannot allocate {additional} bytes for {purpose}"
+        )
+    })
+}

@@ -1,15 +1,11 @@
 //! Byte-level BPE, GGUF's `gpt2` model: a word's bytes are merged in the order of a ranked list.
 
-use super::excerpt;
-use super::id_table::IdTable;
-use super::merge::{Join, Symbol, merge};
+use super::merge::{Symbol, merge};
+use super::merge_list::MergeList;
 use super::vocabulary::Lookup;
 use crate::Token;
-use crate::error::{Result, ensure, error, try_with_capacity};
+use crate::error::{Result, try_grow, try_with_capacity};
 use crate::gguf::Array;
-
-pub(super) const MERGES_KEY: &str = "tokenizer.ggml.merges";
-const MAX_MERGES: usize = 1 << 26;
 
 /// The character that spells a byte in the vocabulary. Visible Latin-1 characters spell
 /// themselves, and the other 68 bytes take U+0100 onwards, in order.
@@ -43,43 +39,20 @@ pub(super) fn unspell(text: &[u8], bytes: &mut Vec<u8>) {
     }
 }
 
-pub(super) fn check_merges(merges: &Array) -> Result<()> {
-    let len = merges.len();
-    ensure!(
-        len <= MAX_MERGES,
-        Unsupported,
-        "has {len} entries, and the limit is {MAX_MERGES}"
-    );
-    merges.strings().map(drop)
-}
-
-struct Merge {
-    pair: (Token, Token),
-    token: Token,
-}
-
 pub(super) struct ByteLevel {
     byte_tokens: Box<[Option<Token>; 256]>,
-    /// Indexed by rank.
-    merges: Vec<Merge>,
-    ranks: IdTable,
+    merges: MergeList,
     ignore_merges: bool,
 }
 
 impl ByteLevel {
     pub fn new(lookup: &Lookup, merges: &Array, ignore_merges: bool) -> Result<Self> {
-        let merges = read_merges(lookup, merges).map_err(|error| error.about(MERGES_KEY))?;
-        let mut ranks = IdTable::new(merges.len())?;
-        for rank in 0..merges.len() as u32 {
-            ranks.insert(rank, |rank| merges[rank as usize].pair);
-        }
         let byte_tokens = Box::new(std::array::from_fn(|byte| {
             lookup.find(char_of_byte(byte as u8).encode_utf8(&mut [0; 4]).as_bytes())
         }));
         Ok(Self {
             byte_tokens,
-            merges,
-            ranks,
+            merges: MergeList::new(lookup, merges)?,
             ignore_merges,
         })
     }
@@ -88,7 +61,7 @@ impl ByteLevel {
     pub fn symbols(&self, lookup: &Lookup, word: &str) -> Result<Vec<Symbol>> {
         if self.ignore_merges {
             let mut spelling = String::new();
-            super::try_grow(&mut spelling, 2 * word.len())?;
+            try_grow(&mut spelling, 2 * word.len(), "the text's spelling")?;
             spelling.extend(word.bytes().map(char_of_byte));
             if let token @ Some(_) = lookup.find(spelling.as_bytes()) {
                 return Ok(vec![Symbol {
@@ -107,47 +80,11 @@ impl ByteLevel {
                 end: start + 1,
             })
         }));
-        merge(&mut symbols, |left, right| {
-            let pair = (left.token?, right.token?);
-            let rank = self
-                .ranks
-                .find(pair, |rank| self.merges[rank as usize].pair)?;
-            let token = self.merges[rank as usize].token;
-            Some(Join { rank, token })
-        })?;
+        merge(&mut symbols, |left, right| self.merges.join(left, right))?;
         Ok(symbols)
     }
 
     pub fn can_spell(&self, byte: u8) -> bool {
         self.byte_tokens[usize::from(byte)].is_some()
     }
-}
-
-fn read_merges(lookup: &Lookup, entries: &Array) -> Result<Vec<Merge>> {
-    let mut merges = try_with_capacity(entries.len(), "the tokenizer's merges")?;
-    let mut joined = Vec::new();
-    for (index, entry) in entries.strings()?.enumerate() {
-        let space = (1..entry.len())
-            .find(|&at| entry[at] == b' ')
-            .ok_or_else(|| {
-                let entry = excerpt(entry);
-                error!(
-                    Malformed,
-                    "entry {index}, {entry}, is not two tokens with a space between"
-                )
-            })?;
-        let (left, right) = (&entry[..space], &entry[space + 1..]);
-        let Some(pair) = lookup.find(left).zip(lookup.find(right)) else {
-            continue;
-        };
-        joined.clear();
-        joined.extend_from_slice(left);
-        joined.extend_from_slice(right);
-        merges.extend(lookup.find(&joined).map(|token| Merge { pair, token }));
-    }
-    let skipped = entries.len() - merges.len();
-    if skipped > 0 {
-        log::warn!("skipped {skipped} merges that name a special or missing token");
-    }
-    Ok(merges)
 }

@@ -1,8 +1,8 @@
 //! Turns a stream of tokens into a stream of whole characters.
 
-use super::{Tokenizer, try_grow};
+use super::Tokenizer;
 use crate::Token;
-use crate::error::Result;
+use crate::error::{Result, try_grow};
 
 /// Room for any ordinary token, so that a stream allocates only at its start.
 const TYPICAL_BYTES: usize = 1024;
@@ -33,7 +33,7 @@ impl Detokenizer {
         }
     }
 
-    /// For tokens that start a text. Drops the space that SentencePiece puts before the first word.
+    /// For tokens that start a text. Drops the space that encoding puts before the first word.
     pub fn for_whole_text(show_special: bool) -> Self {
         Self {
             whole_text: true,
@@ -46,7 +46,11 @@ impl Detokenizer {
         let mut piece = tokenizer.piece(token)?;
         self.text.clear();
         // Each invalid byte becomes three.
-        try_grow(&mut self.text, 3 * (self.bytes.len() + piece.len()))?;
+        try_grow(
+            &mut self.text,
+            3 * (self.bytes.len() + piece.len()),
+            "the text",
+        )?;
         if tokenizer.is_special(token) {
             if !self.show_special {
                 return Ok("");

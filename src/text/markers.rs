@@ -2,10 +2,9 @@
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 
-use super::try_push;
 use super::vocabulary::{Kind, Vocabulary};
 use crate::Token;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, try_push};
 
 /// Bounds the automaton, which allocates as it pleases.
 const MAX_MARKER_BYTES: usize = 1 << 20;
@@ -40,7 +39,7 @@ impl Markers {
                 && !text.is_empty()
                 && str::from_utf8(text).is_ok()
             {
-                try_push(&mut tokens, token)?;
+                try_push(&mut tokens, token, "the special tokens")?;
                 bytes += text.len();
             }
         }

@@ -8,13 +8,18 @@ use tokenizers::{AddedToken, Model, Trainer};
 
 use super::byte_level::ByteLevel;
 use super::sentencepiece::SentencePiece;
+use super::unigram::Unigram;
 use super::vocabulary::Lookup;
+use super::word_piece;
 use crate::error::{Error, error, try_with_capacity};
+use crate::gguf::quoted;
 
 /// How a word becomes tokens.
 pub(super) enum Algorithm {
     ByteLevel(ByteLevel),
     SentencePiece(SentencePiece),
+    WordPiece,
+    Unigram(Unigram),
 }
 
 pub(super) struct MappedModel {
@@ -30,15 +35,17 @@ impl Model for MappedModel {
         let symbols = match &self.algorithm {
             Algorithm::ByteLevel(model) => model.symbols(&self.lookup, word)?,
             Algorithm::SentencePiece(model) => model.symbols(&self.lookup, word)?,
+            Algorithm::WordPiece => word_piece::symbols(&self.lookup, word),
+            Algorithm::Unigram(model) => model.symbols(&self.lookup, word)?,
         };
         let mut tokens = try_with_capacity(symbols.len(), "tokens")?;
         for symbol in symbols {
             let offsets = (symbol.start as usize, symbol.end as usize);
             let id = symbol.token.ok_or_else(|| {
-                let text = &word[offsets.0..offsets.1];
+                let text = quoted(&word[offsets.0..offsets.1]);
                 error!(
                     InvalidArgument,
-                    "the vocabulary cannot spell {text:?}, and has no unknown token"
+                    "the vocabulary cannot spell {text}, and has no unknown token"
                 )
             })?;
             tokens.push(tokenizers::Token::new(id, String::new(), offsets));

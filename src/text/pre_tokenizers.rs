@@ -1,8 +1,7 @@
 //! What each value of `tokenizer.ggml.pre` means. GGUF stores the name and not the patterns.
 
-use super::excerpt;
 use crate::error::{Result, error};
-use crate::gguf::Metadata;
+use crate::gguf::{Metadata, quoted};
 
 const KEY: &str = "tokenizer.ggml.pre";
 
@@ -25,13 +24,8 @@ impl PreTokenizer {
                 .find(|known| known.names.contains(&name))
         };
         if let Some(name) = chosen {
-            return named(name).ok_or_else(|| {
-                error!(
-                    InvalidArgument,
-                    "unknown pre-tokenizer {}",
-                    excerpt(name.as_bytes())
-                )
-            });
+            return named(name)
+                .ok_or_else(|| error!(InvalidArgument, "unknown pre-tokenizer {}", quoted(name)));
         }
         let name = metadata.optional::<&str>(KEY)?.ok_or_else(|| {
             error!(
@@ -42,7 +36,7 @@ impl PreTokenizer {
             )
         })?;
         named(name).ok_or_else(|| {
-            let name = excerpt(name.as_bytes());
+            let name = quoted(name);
             error!(Unsupported, "unsupported pre-tokenizer {name} in {KEY}")
         })
     }
@@ -71,6 +65,32 @@ impl PreTokenizer {
     }
 }
 
+/// GGUF's name for splitting by `patterns` in turn, however their character classes are written.
+#[cfg(feature = "tools")]
+pub(crate) fn name_of(patterns: &[&str], ignore_merges: bool) -> Option<&'static str> {
+    /// Bounds what a file gives the parser.
+    const MAX_PATTERN_BYTES: usize = 4096;
+    let meaning = |pattern: &str| {
+        let rest = pattern.strip_suffix(super::split::SPACE_RUN);
+        let parsed = regex_automata::util::syntax::parse(rest.unwrap_or(pattern)).ok()?;
+        Some((parsed, rest.is_some()))
+    };
+    let same = |ours: &str, theirs: &str| {
+        theirs.len() <= MAX_PATTERN_BYTES && meaning(ours) == meaning(theirs)
+    };
+    let matches = |known: &&PreTokenizer| {
+        known.ignore_merges == ignore_merges
+            && known.patterns.len() == patterns.len()
+            && known.patterns.iter().zip(patterns).all(|(ours, theirs)| {
+                // DeepSeek LLM's own file splits digits singly. It has no token of two.
+                same(ours, theirs)
+                    || (known.names == ["deepseek-llm"] && (*ours, *theirs) == (DIGITS, DIGIT))
+            })
+    };
+    Some(PRE_TOKENIZERS.iter().find(matches)?.names[0])
+}
+
+/// Where two split alike, a converted file gets the first name of the first.
 pub(super) const PRE_TOKENIZERS: &[PreTokenizer] = &[
     PreTokenizer::new(
         &[
@@ -81,6 +101,7 @@ pub(super) const PRE_TOKENIZERS: &[PreTokenizer] = &[
             "falcon-h1",
             "lfm2",
             "midm-2.0",
+            "jina-v5-nano",
         ],
         &[LLAMA3],
     )
@@ -92,7 +113,13 @@ pub(super) const PRE_TOKENIZERS: &[PreTokenizer] = &[
     PreTokenizer::new(&["tekken", "pixtral"], &[TEKKEN])
         .ignoring_merges()
         .adding_bos(),
-    PreTokenizer::new(&["gpt-4o", "llama4", "kanana2"], &[GPT4O]),
+    PreTokenizer::new(
+        &["gpt-4o", "llama4", "kanana2", "minimax-m2", "talkie"],
+        &[GPT4O],
+    ),
+    PreTokenizer::new(&["inkling2"], &[GPT4O]).ignoring_merges(),
+    PreTokenizer::new(&["kimi-k2"], &[KIMI_K2]),
+    PreTokenizer::new(&["youtu"], &[YOUTU_ASIAN, YOUTU]).ignoring_merges(),
     PreTokenizer::new(
         &[
             "qwen2",
@@ -102,6 +129,8 @@ pub(super) const PRE_TOKENIZERS: &[PreTokenizer] = &[
             "hunyuan",
             "kormo",
             "grok-2",
+            "f2llmv2",
+            "domyn-edge",
         ],
         &[QWEN2],
     ),
@@ -120,6 +149,7 @@ pub(super) const PRE_TOKENIZERS: &[PreTokenizer] = &[
             "trillion",
             "exaone4",
             "granite-docling",
+            "roberta-bpe",
         ],
         &[GPT2],
     ),
@@ -139,7 +169,7 @@ pub(super) const PRE_TOKENIZERS: &[PreTokenizer] = &[
     PreTokenizer::new(&["falcon"], &[r"[\p{P}$+<=>^~|`]+", GPT2, "[0-9]{3}"]),
     PreTokenizer::new(
         &["default"],
-        &[r"[\p{P}$+<=>^~|]+", GPT2, r"\p{N}+", "[0-9]{3}"],
+        &[r"[\p{P}$+<=>^~|]+", GPT2, DIGITS, "[0-9]{3}"],
     ),
     PreTokenizer::new(
         &["deepseek-llm"],
@@ -149,7 +179,7 @@ pub(super) const PRE_TOKENIZERS: &[PreTokenizer] = &[
             DEEPSEEK_PUNCTUATION,
             r"\s+$",
             DEEPSEEK_ASIAN,
-            r"\p{N}+",
+            DIGITS,
         ],
     ),
     PreTokenizer::new(
@@ -157,7 +187,7 @@ pub(super) const PRE_TOKENIZERS: &[PreTokenizer] = &[
         &[LINE_END, r"\s?\p{L}+", r"\s?\p{P}+", DEEPSEEK_ASIAN, DIGIT],
     ),
     PreTokenizer::new(
-        &["deepseek-v3", "hunyuan-dense", "joyai-llm"],
+        &["deepseek-v3", "hunyuan-dense", "joyai-llm", "hy_v4"],
         &[THREE_DIGITS, r"[\u4e00-\u9fa5\u3040-\u30ff]+", DEEPSEEK_V3],
     ),
     PreTokenizer::new(&["bloom", "poro-chat", "gpt3-finnish"], &[BLOOM]),
@@ -165,18 +195,19 @@ pub(super) const PRE_TOKENIZERS: &[PreTokenizer] = &[
 ];
 
 pub(crate) const DIGIT: &str = r"\p{N}";
+pub(crate) const DIGITS: &str = r"\p{N}+";
 const THREE_DIGITS: &str = r"\p{N}{1,3}";
 const LINE_END: &str = r"[\r\n]";
 
 pub(crate) const GPT2: &str =
     r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 
-pub(crate) const LLAMA3: &str = concat!(
+const LLAMA3: &str = concat!(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}",
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
 
-pub(crate) const QWEN2: &str = concat!(
+const QWEN2: &str = concat!(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}",
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
@@ -191,7 +222,7 @@ const SEED_CODER: &str = concat!(
     r"| ?[^\s\p{L}\p{N}]+|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
 
-pub(crate) const TEKKEN: &str = concat!(
+const TEKKEN: &str = concat!(
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
@@ -203,6 +234,28 @@ const GPT4O: &str = concat!(
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
     r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+
+const KIMI_K2: &str = concat!(
+    r"\p{Han}+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*",
+    r"[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+",
+    r"[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+
+const YOUTU_ASIAN: &str = concat!(
+    r"[\uac00-\ud7a3\u3131-\u318e]+",
+    r"|[\uff01\u2026\u201c\u201d\u2018\u2019\u2014\uff1a\uff1b\uff0c\u3001-\u303f\ufe30-\ufe4f]+",
+    r"|[\u3105-\u312f]+|[\u4e00-\u9fa5\u3040-\u30ff]+",
+);
+
+const YOUTU: &str = concat!(
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
 
 const BLOOM: &str = r" ?[^(\s|.,!?\u2026\u3002\uff0c\u3001\u0964\u06d4\u060c)]+";

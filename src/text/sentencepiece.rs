@@ -1,23 +1,28 @@
-//! SentencePiece BPE, GGUF's `llama` model: characters are merged into the best-scoring tokens.
+//! SentencePiece BPE, GGUF's `llama` and `gemma4` models: characters are merged, and those that
+//! have no token are written as bytes.
 
 use super::merge::{Join, Symbol, merge};
+use super::merge_list::MergeList;
 use super::vocabulary::{Lookup, ensure_one_each};
-use super::{try_grow, try_push};
 use crate::Token;
-use crate::error::{Result, try_filled, try_with_capacity};
+use crate::error::{Result, try_filled, try_grow, try_push, try_with_capacity};
 use crate::gguf::Array;
 use crate::os::DefaultFloatMode;
 
 pub(super) const SCORES_KEY: &str = "tokenizer.ggml.scores";
 
 /// How the vocabulary spells a space.
-const SPACE: &str = "\u{2581}";
+pub(super) const SPACE: &str = "\u{2581}";
 
 /// `text` in the vocabulary's spelling, after a space if `prefix` is set.
 pub(super) fn spell(text: &str, prefix: bool) -> Result<String> {
     let spaces = text.bytes().filter(|&byte| byte == b' ').count();
     let mut spelling = String::new();
-    try_grow(&mut spelling, text.len() + (spaces + 1) * SPACE.len())?;
+    try_grow(
+        &mut spelling,
+        text.len() + (spaces + 1) * SPACE.len(),
+        "the text's spelling",
+    )?;
     for (index, part) in text.split(' ').enumerate() {
         if prefix || index > 0 {
             spelling.push_str(SPACE);
@@ -39,16 +44,20 @@ pub(super) fn unspell(mut text: &[u8], bytes: &mut Vec<u8>) {
     }
 }
 
-/// Each of `len` tokens' place in the order of merging. Without scores they all tie.
-pub(super) fn read_ranks(scores: Option<&Array>, len: usize) -> Result<Vec<u32>> {
-    let Some(scores) = scores else {
-        return try_filled(0, len, "the tokenizer's scores");
-    };
+/// What `convert` makes of each of `len` tokens' scores. Without scores they all tie.
+pub(super) fn read_scores<T: Clone>(
+    scores: Option<&Array>,
+    len: usize,
+    convert: fn(f32) -> T,
+) -> Result<Vec<T>> {
     let _floats = DefaultFloatMode::enter();
+    let Some(scores) = scores else {
+        return try_filled(convert(0.0), len, "the tokenizer's scores");
+    };
     ensure_one_each(scores, len)?;
-    let mut ranks = try_with_capacity(len, "the tokenizer's scores")?;
-    ranks.extend(scores.numbers::<f32>()?.map(rank));
-    Ok(ranks)
+    let mut converted = try_with_capacity(len, "the tokenizer's scores")?;
+    converted.extend(scores.numbers::<f32>()?.map(convert));
+    Ok(converted)
 }
 
 /// An integer that falls as `score` rises.
@@ -62,13 +71,30 @@ fn rank(score: f32) -> u32 {
     }
 }
 
+/// What decides which neighbours are joined first.
+enum Order {
+    /// The rank of the token that they make.
+    Scores(Vec<u32>),
+    Listed(MergeList),
+}
+
 pub(super) struct SentencePiece {
-    ranks: Vec<u32>,
+    order: Order,
     byte_tokens: Box<[Option<Token>; 256]>,
 }
 
 impl SentencePiece {
-    pub fn new(lookup: &Lookup, scores: Option<&Array>) -> Result<Self> {
+    pub fn with_scores(lookup: &Lookup, scores: Option<&Array>) -> Result<Self> {
+        let ranks = read_scores(scores, lookup.vocabulary.len(), rank)?;
+        Ok(Self::new(lookup, Order::Scores(ranks)))
+    }
+
+    pub fn with_merges(lookup: &Lookup, merges: &Array) -> Result<Self> {
+        let merges = MergeList::new(lookup, merges)?;
+        Ok(Self::new(lookup, Order::Listed(merges)))
+    }
+
+    fn new(lookup: &Lookup, order: Order) -> Self {
         let vocabulary = &lookup.vocabulary;
         let mut byte_tokens = Box::new([None; 256]);
         for token in vocabulary.tokens() {
@@ -76,8 +102,7 @@ impl SentencePiece {
                 byte_tokens[usize::from(byte)].get_or_insert(token);
             }
         }
-        let ranks = read_ranks(scores, vocabulary.len())?;
-        Ok(Self { ranks, byte_tokens })
+        Self { order, byte_tokens }
     }
 
     /// The symbols of a text that [`spell`] wrote.
@@ -92,10 +117,13 @@ impl SentencePiece {
                 end: end as u32,
             }
         }));
-        merge(&mut symbols, |left, right| {
-            let token = lookup.find(&bytes[left.start as usize..right.end as usize])?;
-            let rank = self.ranks[token as usize];
-            Some(Join { rank, token })
+        merge(&mut symbols, |left, right| match &self.order {
+            Order::Scores(ranks) => {
+                let token = lookup.find(&bytes[left.start as usize..right.end as usize])?;
+                let rank = ranks[token as usize];
+                Some(Join { rank, token })
+            }
+            Order::Listed(merges) => merges.join(left, right),
         })?;
         self.fall_back(symbols, bytes, lookup.vocabulary.unknown)
     }
@@ -114,18 +142,12 @@ impl SentencePiece {
             if symbol.token.is_none() && bytes.clone().all(|at| byte_token(at).is_some()) {
                 for start in bytes {
                     let token = byte_token(start);
-                    try_push(
-                        &mut spelled,
-                        Symbol {
-                            token,
-                            start,
-                            end: start + 1,
-                        },
-                    )?;
+                    let end = start + 1;
+                    try_push(&mut spelled, Symbol { token, start, end }, "tokens")?;
                 }
             } else {
                 let token = symbol.token.or(unknown);
-                try_push(&mut spelled, Symbol { token, ..symbol })?;
+                try_push(&mut spelled, Symbol { token, ..symbol }, "tokens")?;
             }
         }
         Ok(spelled)

@@ -10,8 +10,7 @@ use tokenizers::Offsets;
 use tokenizers::pattern::Pattern;
 
 use super::model::unbox;
-use super::try_push;
-use crate::error::{Result, error};
+use crate::error::{Result, error, try_push};
 
 /// The ending of most published patterns: white space, less a last character that text follows.
 pub(super) const SPACE_RUN: &str = r"|\s+(?!\S)|\s+";
@@ -56,7 +55,7 @@ impl Pattern for Stage {
             let (start, end) = self.find(text, done).unwrap_or((text.len(), text.len()));
             for (span, is_match) in [((done, start), false), ((start, end), true)] {
                 if span.0 < span.1 {
-                    try_push(&mut spans, (span, is_match))?;
+                    try_push(&mut spans, (span, is_match), "words")?;
                 }
             }
             done = end;
@@ -106,7 +105,7 @@ mod tests {
 
     fn words(splitter: &Splitter, text: &str) -> Vec<String> {
         let mut words = Vec::new();
-        let keep = |word: &str| try_push(&mut words, word.to_owned());
+        let keep = |word: &str| try_push(&mut words, word.to_owned(), "words");
         splitter.for_each_word(text, keep).unwrap();
         words
     }

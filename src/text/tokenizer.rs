@@ -3,23 +3,16 @@
 use std::sync::Arc;
 
 use once_cell::sync::OnceCell;
-use tokenizers::Model;
 
-use super::byte_level::{self, ByteLevel, MERGES_KEY};
+use super::encoder::Encoder;
+use super::family::Family;
 use super::markers::{Fragment, Markers};
-use super::model::{Algorithm, MappedModel, unbox};
 use super::pieces::Pieces;
-use super::pre_tokenizers::PreTokenizer;
-use super::sentencepiece::{self, SCORES_KEY, SentencePiece};
-use super::split::Splitter;
-use super::vocabulary::{DefaultIds, Kind, Lookup, Vocabulary};
-use super::{Detokenizer, excerpt, try_grow, try_push};
+use super::vocabulary::{Kind, Vocabulary};
+use super::{Detokenizer, byte_level, composition, sentencepiece};
 use crate::Token;
-use crate::error::{Result, ensure, error};
-use crate::gguf::{Array, Metadata};
-
-const MODEL_KEY: &str = "tokenizer.ggml.model";
-const PREPEND_KEY: &str = "tokenizer.ggml.metaspace.prepend_scheme";
+use crate::error::{Result, ensure, try_grow, try_push};
+use crate::gguf::Metadata;
 
 /// Offsets are 32 bits, and SentencePiece's spelling can triple a text.
 const MAX_TEXT_BYTES: usize = 1 << 30;
@@ -33,42 +26,14 @@ pub struct EncodeOptions {
     pub parse_special: bool,
 }
 
-/// The tokenizer model that the file names, with the parts of the file that only it reads.
-enum Family {
-    ByteLevel {
-        pre_tokenizer: &'static PreTokenizer,
-        merges: Array,
-    },
-    SentencePiece {
-        scores: Option<Array>,
-        prefix: SpacePrefix,
-    },
-}
-
-/// Which stretches of text SentencePiece puts a space before.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum SpacePrefix {
-    Never,
-    First,
-    /// The first, and each that follows a marker.
-    Always,
-}
-
-/// The tables that encoding needs.
-struct Encoder {
-    splitter: Splitter,
-    model: MappedModel,
-    user_defined: Markers,
-    all_markers: Markers,
-}
-
 /// Turns text into a model's tokens and back. Any number of threads may share one.
 pub struct Tokenizer {
     vocabulary: Arc<Vocabulary>,
     family: Family,
     add_bos: bool,
     add_eos: bool,
-    /// Phi-3's markers take the white space after them. GGUF has no key to say so.
+    /// Whether text is put in Unicode's composed form first.
+    composes: bool,
     markers_swallow_space: bool,
     encoder: OnceCell<Encoder>,
     pieces: OnceCell<Pieces>,
@@ -81,54 +46,15 @@ impl Tokenizer {
     }
 
     pub(crate) fn with_pre_tokenizer(metadata: &Metadata, chosen: Option<&str>) -> Result<Self> {
-        let (vocabulary, family, add_bos) = match metadata.require::<&str>(MODEL_KEY)? {
-            "gpt2" => {
-                let pre_tokenizer = PreTokenizer::find(chosen, metadata)?;
-                let vocabulary = Vocabulary::new(metadata, DefaultIds::default())?;
-                let merges = metadata.require::<&Array>(MERGES_KEY)?.clone();
-                byte_level::check_merges(&merges).map_err(|error| error.about(MERGES_KEY))?;
-                (
-                    vocabulary,
-                    Family::ByteLevel {
-                        pre_tokenizer,
-                        merges,
-                    },
-                    pre_tokenizer.add_bos,
-                )
-            }
-            "llama" => {
-                let defaults = DefaultIds {
-                    unknown: Some(0),
-                    bos: Some(1),
-                    eos: Some(2),
-                };
-                let mut vocabulary = Vocabulary::new(metadata, defaults)?;
-                vocabulary.find_bytes_by_name();
-                let scores = metadata.optional::<&Array>(SCORES_KEY)?.cloned();
-                sentencepiece::read_ranks(scores.as_ref(), vocabulary.len())
-                    .map_err(|error| error.about(SCORES_KEY))?;
-                let prefix = read_space_prefix(metadata)?;
-                (vocabulary, Family::SentencePiece { scores, prefix }, true)
-            }
-            other => {
-                let name = excerpt(other.as_bytes());
-                return Err(error!(
-                    Unsupported,
-                    "unsupported tokenizer model {name} in {MODEL_KEY}: \
-                     the supported ones are \"gpt2\" and \"llama\""
-                ));
-            }
-        };
-        let add_bos = metadata
-            .optional("tokenizer.ggml.add_bos_token")?
-            .unwrap_or(add_bos);
-        let add_eos = metadata
-            .optional("tokenizer.ggml.add_eos_token")?
-            .unwrap_or(false);
+        let (family, vocabulary) = Family::read(metadata, chosen)?;
+        let (add_bos, add_eos) = family.wraps(metadata)?;
         Ok(Self {
             add_bos: add_bos && vocabulary.bos.is_some(),
-            add_eos,
-            markers_swallow_space: is_phi3(metadata),
+            add_eos: add_eos && vocabulary.eos.is_some(),
+            composes: metadata
+                .optional("tokenizer.ggml.normalizer.nfc")?
+                .unwrap_or(false),
+            markers_swallow_space: family.markers_swallow_space(metadata),
             vocabulary: Arc::new(vocabulary),
             family,
             encoder: OnceCell::new(),
@@ -143,7 +69,7 @@ impl Tokenizer {
         if options.add_special {
             self.add_start(&mut tokens)?;
             if let Some(eos) = self.eos().filter(|_| self.add_eos) {
-                try_push(&mut tokens, eos)?;
+                try_push(&mut tokens, eos, "tokens")?;
             }
         }
         Ok(tokens)
@@ -153,7 +79,8 @@ impl Tokenizer {
     pub fn decode(&self, tokens: &[Token], show_special: bool) -> Result<String> {
         let mut detokenizer = Detokenizer::for_whole_text(show_special);
         let mut text = String::new();
-        let mut append = |part: &str| try_grow(&mut text, part.len()).map(|()| text.push_str(part));
+        let mut append =
+            |part: &str| try_grow(&mut text, part.len(), "the text").map(|()| text.push_str(part));
         for &token in tokens {
             append(detokenizer.push(self, token)?)?;
         }
@@ -168,7 +95,7 @@ impl Tokenizer {
         let pieces = self.pieces.get_or_try_init(|| {
             let unspell = match self.family {
                 Family::ByteLevel { .. } => byte_level::unspell,
-                Family::SentencePiece { .. } => sentencepiece::unspell,
+                _ => sentencepiece::unspell,
             };
             Pieces::new(&self.vocabulary, unspell)
         })?;
@@ -199,6 +126,16 @@ impl Tokenizer {
         self.add_bos
     }
 
+    /// Whether the model expects every text to finish with the end token, as embedding models do.
+    pub fn adds_eos(&self) -> bool {
+        self.add_eos
+    }
+
+    /// The tokens that the file says must never be sampled.
+    pub fn suppressed_tokens(&self) -> &[Token] {
+        &self.vocabulary.suppressed
+    }
+
     /// Whether `token` ends a text, a turn or a message.
     pub fn ends_generation(&self, token: Token) -> bool {
         self.vocabulary.ends_generation(token)
@@ -210,7 +147,7 @@ impl Tokenizer {
     }
 
     pub(super) fn adds_space_prefix(&self) -> bool {
-        matches!(self.family, Family::SentencePiece { prefix, .. } if prefix != SpacePrefix::Never)
+        self.family.adds_space_prefix()
     }
 
     pub(super) fn vocabulary(&self) -> &Vocabulary {
@@ -252,6 +189,28 @@ impl Tokenizer {
         barred: &[Token],
         tokens: &mut Vec<Token>,
     ) -> Result<()> {
+        let left_out = self.append_quietly(text, parse_special, barred, tokens)?;
+        if left_out > 0 {
+            log::warn!("left out {left_out} bytes of text that the vocabulary has no token for");
+        }
+        Ok(())
+    }
+
+    /// How many tokens `text` has with the default options.
+    pub(super) fn count(&self, text: &str) -> Result<usize> {
+        let mut tokens = Vec::new();
+        self.append_quietly(text, false, &[], &mut tokens)?;
+        Ok(tokens.len())
+    }
+
+    /// Returns how many bytes were left out.
+    fn append_quietly(
+        &self,
+        text: &str,
+        parse_special: bool,
+        barred: &[Token],
+        tokens: &mut Vec<Token>,
+    ) -> Result<usize> {
         let len = text.len();
         ensure!(
             len <= MAX_TEXT_BYTES,
@@ -261,23 +220,19 @@ impl Tokenizer {
         let encoder = self.encoder()?;
         let mut left_out = 0;
         for fragment in self.fragments(text, parse_special, barred)? {
-            match (fragment, &self.family) {
-                (Fragment::Marker(token), _) => try_push(tokens, token)?,
-                (Fragment::Text(text), Family::ByteLevel { .. }) => {
-                    left_out += encoder.unspellable_bytes(text);
-                    encoder.append(text, barred, tokens)?;
-                }
-                (Fragment::Text(text), &Family::SentencePiece { prefix, .. }) => {
-                    let prefix = prefix == SpacePrefix::Always
-                        || (prefix == SpacePrefix::First && tokens.is_empty());
-                    encoder.append(&sentencepiece::spell(text, prefix)?, barred, tokens)?;
+            match fragment {
+                Fragment::Marker(token) => try_push(tokens, token, "tokens")?,
+                Fragment::Text(text) => {
+                    let text = match self.composes {
+                        true => composition::compose(text)?,
+                        false => text.into(),
+                    };
+                    left_out += encoder.unspellable_bytes(&text);
+                    encoder.append(&self.family, &text, barred, tokens)?;
                 }
             }
         }
-        if left_out > 0 {
-            log::warn!("left out {left_out} bytes of text that the vocabulary has no token for");
-        }
-        Ok(())
+        Ok(left_out)
     }
 
     /// Puts the start token first, if the model expects it and it is not there.
@@ -286,7 +241,7 @@ impl Tokenizer {
             && self.add_bos
             && tokens.first() != Some(&bos)
         {
-            try_push(tokens, bos)?;
+            try_push(tokens, bos, "tokens")?;
             tokens.rotate_right(1);
         }
         Ok(())
@@ -305,85 +260,4 @@ impl std::fmt::Debug for Tokenizer {
             .field("len", &self.len())
             .finish_non_exhaustive()
     }
-}
-
-impl Encoder {
-    fn new(vocabulary: &Arc<Vocabulary>, family: &Family) -> Result<Self> {
-        let lookup = Lookup::new(vocabulary.clone())?;
-        let (patterns, algorithm) = match family {
-            Family::ByteLevel {
-                pre_tokenizer,
-                merges,
-            } => {
-                let model = ByteLevel::new(&lookup, merges, pre_tokenizer.ignore_merges)?;
-                (pre_tokenizer.patterns, Algorithm::ByteLevel(model))
-            }
-            Family::SentencePiece { scores, .. } => {
-                let model = SentencePiece::new(&lookup, scores.as_ref())?;
-                (&[][..], Algorithm::SentencePiece(model))
-            }
-        };
-        Ok(Self {
-            splitter: Splitter::new(patterns)?,
-            model: MappedModel { lookup, algorithm },
-            user_defined: Markers::new(vocabulary, &[Kind::UserDefined])?,
-            all_markers: Markers::new(vocabulary, &[Kind::UserDefined, Kind::Special])?,
-        })
-    }
-
-    fn append(&self, text: &str, barred: &[Token], tokens: &mut Vec<Token>) -> Result<()> {
-        self.splitter.for_each_word(text, |word| {
-            for token in self.model.tokenize(word).map_err(unbox)? {
-                if barred.binary_search(&token.id).is_err() {
-                    try_push(tokens, token.id)?;
-                    continue;
-                }
-                // Merging can reach a user-defined token too.
-                let (start, end) = token.offsets;
-                for letter in String::from_utf8_lossy(&word.as_bytes()[start..end]).chars() {
-                    self.append(letter.encode_utf8(&mut [0; 4]), &[], tokens)?;
-                }
-            }
-            Ok(())
-        })
-    }
-
-    fn unspellable_bytes(&self, text: &str) -> usize {
-        match &self.model.algorithm {
-            Algorithm::ByteLevel(model) => {
-                text.bytes().filter(|&byte| !model.can_spell(byte)).count()
-            }
-            Algorithm::SentencePiece(_) => 0,
-        }
-    }
-}
-
-fn read_space_prefix(metadata: &Metadata) -> Result<SpacePrefix> {
-    if metadata.optional("tokenizer.ggml.add_space_prefix")? == Some(false) {
-        return Ok(SpacePrefix::Never);
-    }
-    match metadata.optional::<&str>(PREPEND_KEY)? {
-        None | Some("always") => Ok(SpacePrefix::Always),
-        Some("first") => Ok(SpacePrefix::First),
-        Some("never") => Ok(SpacePrefix::Never),
-        Some(other) => {
-            let name = excerpt(other.as_bytes());
-            Err(error!(
-                Unsupported,
-                "unsupported value {name} in {PREPEND_KEY}"
-            ))
-        }
-    }
-}
-
-fn is_phi3(metadata: &Metadata) -> bool {
-    let name: &str = metadata
-        .optional("general.name")
-        .ok()
-        .flatten()
-        .unwrap_or_default();
-    ["phi-3", "phi3"].iter().any(|phi| {
-        let mut windows = name.as_bytes().windows(phi.len());
-        windows.any(|window| window.eq_ignore_ascii_case(phi.as_bytes()))
-    })
 }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::id_table::IdTable;
-use super::try_push;
 use crate::Token;
-use crate::error::{Result, ensure, try_filled, try_with_capacity};
+use crate::error::{Result, ensure, try_filled, try_push, try_with_capacity};
 use crate::gguf::{Array, Metadata};
 use crate::os::Bytes;
 
 const TOKENS_KEY: &str = "tokenizer.ggml.tokens";
+const SUPPRESSED_KEY: &str = "tokenizer.ggml.suppress_tokens";
 const TYPES_KEY: &str = "tokenizer.ggml.token_type";
 
 const MAX_TOKENS: usize = 1 << 24;
@@ -52,6 +52,7 @@ pub(super) struct Vocabulary {
     pub bos: Option<Token>,
     pub eos: Option<Token>,
     pub unknown: Option<Token>,
+    pub suppressed: Vec<Token>,
 }
 
 /// The ids that a tokenizer model has by convention when the file gives none.
@@ -60,6 +61,8 @@ pub(super) struct DefaultIds {
     pub bos: Option<Token>,
     pub eos: Option<Token>,
     pub unknown: Option<Token>,
+    /// BERT's start and end tokens have keys of their own, which overrule the usual ones.
+    pub prefers_cls_and_sep: bool,
 }
 
 impl Vocabulary {
@@ -80,7 +83,13 @@ impl Vocabulary {
             bos: id("tokenizer.ggml.bos_token_id", defaults.bos)?,
             eos: id("tokenizer.ggml.eos_token_id", defaults.eos)?,
             unknown: id("tokenizer.ggml.unknown_token_id", defaults.unknown)?,
+            suppressed: read_suppressed(metadata, len)?,
         };
+        if defaults.prefers_cls_and_sep {
+            vocabulary.bos = id("tokenizer.ggml.cls_token_id", vocabulary.bos)?;
+            // The misspelling is GGUF's.
+            vocabulary.eos = id("tokenizer.ggml.seperator_token_id", vocabulary.eos)?;
+        }
         vocabulary.ends.extend(vocabulary.eos);
         for key in END_KEYS {
             vocabulary.ends.extend(id(key, None)?);
@@ -140,6 +149,17 @@ impl Vocabulary {
         }
     }
 
+    /// llama.cpp's converter spells BERT's added words as it spells the others, after `space`.
+    pub fn make_spelled_markers_normal(&mut self, space: &str) {
+        for token in self.tokens() {
+            if self.kind(token) == Kind::UserDefined
+                && self.text(token).starts_with(space.as_bytes())
+            {
+                self.kinds[token as usize] = Kind::Normal;
+            }
+        }
+    }
+
     /// Many files name only the end of a text, while the model stops at the end of a turn.
     fn find_ends_by_name(&mut self) -> Result<()> {
         let has = |name: &[u8]| self.tokens().any(|token| self.text(token) == name);
@@ -168,7 +188,7 @@ impl Vocabulary {
                 _ => false,
             };
             if ends {
-                try_push(&mut self.ends, token)?;
+                try_push(&mut self.ends, token, "the end tokens")?;
             }
         }
         self.ends.sort_unstable();
@@ -262,6 +282,19 @@ fn read_id(
             default
         }
     })
+}
+
+/// Ids outside the vocabulary are ignored.
+fn read_suppressed(metadata: &Metadata, len: usize) -> Result<Vec<Token>> {
+    let Some(ids) = metadata.optional::<&Array>(SUPPRESSED_KEY)? else {
+        return Ok(Vec::new());
+    };
+    let ids = ids
+        .numbers::<i32>()
+        .map_err(|error| error.about(SUPPRESSED_KEY))?;
+    let mut tokens = try_with_capacity(ids.len(), "the suppressed tokens")?;
+    tokens.extend(ids.filter_map(|id| Token::try_from(id).ok().filter(|&id| (id as usize) < len)));
+    Ok(tokens)
 }
 
 /// Finds tokens by their spelling. Special tokens are left out, so no merge can produce one.

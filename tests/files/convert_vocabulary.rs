@@ -134,9 +134,9 @@ fn a_tokenizer_that_gguf_cannot_describe_is_refused() {
         ),
         (
             "/model/type",
-            json!("WordPiece"),
+            json!("WordLevel"),
             Unsupported,
-            &["WordPiece"],
+            &["WordLevel"],
         ),
         ("/model/merges/1", json!(7), Malformed, &["merge 1"]),
         (
@@ -159,7 +159,7 @@ fn a_tokenizer_that_gguf_cannot_describe_is_refused() {
     assert_fails(
         checkpoint.convert(F16),
         Io,
-        &["tokenizer.json or tokenizer.model"],
+        &["tokenizer.json, tokenizer.model", "vocab.txt"],
     );
 }
 

@@ -18,8 +18,8 @@ fn errors_name_the_key_and_the_cause() {
     let strings = |strings: &[&str]| Value::from(Array::from_strings(strings));
     let numbers = || Value::from(Array::from_numbers(&[1, 1]));
     for (vocabulary, key, value, kind, cause) in [
-        (&bpe, "model", "rwkv".into(), Unsupported, "\"rwkv\""),
-        (&bpe, "pre", "made-up".into(), Unsupported, "\"made-up\""),
+        (&bpe, "model", "rwkv".into(), Unsupported, "'rwkv'"),
+        (&bpe, "pre", "made-up".into(), Unsupported, "'made-up'"),
         (&bpe, "tokens", strings(&[]), Malformed, "empty"),
         (&bpe, "tokens", numbers(), Malformed, "strings"),
         (
@@ -49,7 +49,7 @@ fn errors_name_the_key_and_the_cause() {
             "merges",
             strings(&["a b", "ab"]),
             Malformed,
-            "entry 1, \"ab\"",
+            "entry 1, 'ab'",
         ),
         (
             &spm,
@@ -63,7 +63,7 @@ fn errors_name_the_key_and_the_cause() {
             "metaspace.prepend_scheme",
             "often".into(),
             Unsupported,
-            "\"often\"",
+            "'often'",
         ),
     ] {
         let key = format!("tokenizer.ggml.{key}");

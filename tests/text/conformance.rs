@@ -18,19 +18,14 @@ fn published_vocabularies_give_the_known_tokens() {
     let Some(folder) = folder("tokenizers") else {
         return;
     };
-    for name in [
-        "deepseek-coder",
-        "deepseek-llm",
-        "falcon",
-        "gpt-2",
-        "llama-bpe",
-        "llama-spm",
-        "phi-3",
-        "qwen2",
-        "qwen35",
-        "starcoder",
-    ] {
-        let path = |ending| folder.join(format!("ggml-vocab-{name}.gguf{ending}"));
+    let mut names: Vec<String> = fs::read_dir(&folder)
+        .unwrap()
+        .map(|file| file.unwrap().file_name().into_string().unwrap())
+        .collect();
+    names.retain(|name| name.ends_with(".gguf"));
+    assert!(names.len() >= 12);
+    for name in names {
+        let path = |ending| folder.join(format!("{name}{ending}"));
         let file = Gguf::open(Source::Path(path("")), LoadOptions::default()).unwrap();
         let tokenizer = Tokenizer::new(file.metadata()).unwrap();
         let [texts, answers] =
@@ -47,7 +42,10 @@ fn published_vocabularies_give_the_known_tokens() {
                 expected,
                 "{name}: {text:?}"
             );
-            assert_eq!(tokenizer.decode(&expected, false).unwrap(), text, "{name}");
+            // BERT forgets case, accents and spacing.
+            if !name.contains("bert") {
+                assert_eq!(tokenizer.decode(&expected, false).unwrap(), text, "{name}");
+            }
         }
     }
 }

@@ -140,7 +140,7 @@ fn a_character_without_byte_tokens_is_unknown_or_an_error() {
         .settings
         .set("tokenizer.ggml.unknown_token_id", u32::MAX);
     let error = vocabulary.tokenizer().encode("aé", PLAIN).unwrap_err();
-    assert!(error.message().contains("cannot spell \"é\""), "{error}");
+    assert!(error.message().contains("cannot spell 'é'"), "{error}");
 }
 
 #[test]

@@ -15,7 +15,7 @@ use self::quoting::Masks;
 use super::Tokenizer;
 use super::markers::Fragment;
 use crate::Token;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, try_push};
 use crate::gguf::Metadata;
 
 const KEY: &str = "tokenizer.chat_template";
@@ -94,7 +94,7 @@ impl ChatTemplate {
         let mut tokens = Vec::new();
         for fragment in tokenizer.fragments(&text, true, &[])? {
             match fragment {
-                Fragment::Marker(token) => super::try_push(&mut tokens, token)?,
+                Fragment::Marker(token) => try_push(&mut tokens, token, "tokens")?,
                 Fragment::Text(text) => {
                     tokenizer.append(&masks.remove(text), false, &reserved, &mut tokens)?
                 }

@@ -5,6 +5,8 @@ mod pre_tokenizer;
 mod sentencepiece;
 mod special;
 mod tokenizer_json;
+mod unigram;
+mod word_piece;
 
 use std::collections::BTreeMap;
 
@@ -12,10 +14,21 @@ use serde::Deserialize;
 
 use super::folder::{Folder, Json};
 use crate::error::{Result, ensure, try_with_capacity};
-use crate::gguf::{Array, Metadata, quoted};
+use crate::gguf::{Array, Metadata, Value, quoted};
 
 /// SentencePiece's sign for a space.
 const SPACE_MARK: &str = "▁";
+
+/// The markers inside Gemma 4's replies, which must be shown so that they can be parsed.
+const GEMMA4_SHOWN: [&str; 7] = [
+    "<|channel>",
+    "<channel|>",
+    "<|tool_call>",
+    "<tool_call|>",
+    "<|tool_response>",
+    "<tool_response|>",
+    "<|\"|>",
+];
 
 /// GGUF's token types, which have SentencePiece's numbers.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,6 +55,22 @@ enum Algorithm {
     SentencePiece {
         adds_space: bool,
     },
+    Gemma4 {
+        merges: Vec<String>,
+    },
+    WordPiece {
+        lowercase: bool,
+        strip_accents: bool,
+    },
+    Unigram(Rewriting),
+}
+
+/// What SentencePiece does to a text before it cuts it.
+#[derive(Default)]
+struct Rewriting {
+    adds_space: bool,
+    trims_spaces: bool,
+    character_map: Vec<u8>,
 }
 
 /// One entry for each row of the model's token table.
@@ -97,7 +126,7 @@ impl Vocabulary {
         if is_builtin && entry.text == text {
             return;
         }
-        let (text, ty) = match special || is_turn_marker(text) {
+        let (text, ty) = match special || looks_special(text) {
             true => (text.to_owned(), TokenType::Control),
             false => (text.replace(SPACE_MARK, " "), TokenType::UserDefined),
         };
@@ -108,6 +137,13 @@ impl Vocabulary {
         };
     }
 
+    fn retype(&mut self, text: &str, ty: TokenType) {
+        let is_it = |entry: &&mut Entry| entry.text == text && entry.ty != TokenType::Unknown;
+        if let Some(entry) = self.entries.iter_mut().rfind(is_it) {
+            entry.ty = ty;
+        }
+    }
+
     fn id_of(&self, text: &str) -> Option<u32> {
         let id = self.entries.iter().rposition(|entry| entry.text == text)?;
         u32::try_from(id).ok()
@@ -115,77 +151,157 @@ impl Vocabulary {
 }
 
 /// Publishers often leave `<|im_end|>` and its like unflagged, which would let a user's text end a turn.
-fn is_turn_marker(text: &str) -> bool {
+fn looks_special(text: &str) -> bool {
     let encloses = |open, close| text.starts_with(open) && text.ends_with(close);
-    encloses("<|", "|>") || encloses("<｜", "｜>")
+    encloses("<|", "|>")
+        || encloses("<｜", "｜>")
+        || encloses("<unused", ">")
+        || ["<pad>", "<mask>", "<2mass>", "[@BOS@]"].contains(&text)
 }
 
-/// Adds the tokenizer of the model in `folder`, which has `len` tokens, to `metadata`.
+/// Adds the tokenizer of the model in `folder`, which has `len` tokens, to `metadata`, which must
+/// already name the architecture.
 pub(super) fn describe(
     folder: &Folder,
     config: &Json,
     len: usize,
     metadata: &mut Metadata,
 ) -> Result<()> {
+    let architecture = metadata.require::<&str>("general.architecture")?.to_owned();
     let settings = folder.json_or_empty("tokenizer_config.json")?;
     let tokenizer = folder.json("tokenizer.json")?;
+    let tokenizer = tokenizer.as_ref();
     let mut vocabulary = Vocabulary::unused(len)?;
-    let algorithm = read_base(folder, tokenizer.as_ref(), &mut vocabulary)?;
-    read_added(folder, tokenizer.as_ref(), &settings, &mut vocabulary)?;
+    let mut algorithm = read_base(folder, tokenizer, &settings, &architecture, &mut vocabulary)?;
+    read_added(folder, tokenizer, &settings, &mut vocabulary)?;
 
-    let entries = &vocabulary.entries;
-    let types: Vec<_> = entries.iter().map(|entry| entry.ty as i32).collect();
-    let texts = Array::from_strings(entries.iter().map(|entry| &entry.text));
-    metadata.set("tokenizer.ggml.tokens", texts);
-    metadata.set("tokenizer.ggml.token_type", Array::from_numbers(&types));
-    match algorithm {
-        Algorithm::ByteLevel {
-            pre_tokenizer,
-            merges,
-        } => {
-            metadata.set("tokenizer.ggml.model", "gpt2");
-            metadata.set("tokenizer.ggml.pre", pre_tokenizer);
-            metadata.set("tokenizer.ggml.merges", Array::from_strings(merges));
-            metadata.set("tokenizer.ggml.add_space_prefix", false);
-        }
+    let names = special::Names::read(folder, &settings, &algorithm, &architecture)?;
+    match &mut algorithm {
+        Algorithm::ByteLevel { .. } => {}
         Algorithm::SentencePiece { adds_space } => {
-            let scores: Vec<_> = entries.iter().map(|entry| entry.score).collect();
-            let adds_space = settings.optional("add_prefix_space")?.unwrap_or(adds_space);
-            metadata.set("tokenizer.ggml.model", "llama");
-            metadata.set("tokenizer.ggml.pre", "default");
-            metadata.set("tokenizer.ggml.scores", Array::from_numbers(&scores));
-            metadata.set("tokenizer.ggml.add_space_prefix", adds_space);
+            let stated = settings.optional("add_prefix_space")?;
+            *adds_space = stated.unwrap_or(*adds_space) && !architecture.starts_with("gemma");
         }
+        Algorithm::Gemma4 { .. } => {
+            for text in GEMMA4_SHOWN {
+                vocabulary.retype(text, TokenType::UserDefined);
+            }
+        }
+        Algorithm::WordPiece { .. } | Algorithm::Unigram(_) => {
+            for text in names.all() {
+                vocabulary.retype(text, TokenType::Control);
+            }
+        }
+    }
+    write_model(&algorithm, &vocabulary.entries, metadata);
+    if tokenizer.is_some_and(pre_tokenizer::composes) {
+        metadata.set("tokenizer.ggml.normalizer.nfc", true);
     }
     if let Some(cleans) = settings.optional::<bool>("clean_up_tokenization_spaces")? {
         metadata.set("tokenizer.ggml.clean_spaces", cleans);
     }
-    special::describe(
-        folder,
-        config,
-        &settings,
-        tokenizer.as_ref(),
-        &vocabulary,
-        metadata,
-    )?;
+    if architecture == "bert" {
+        let segments = config.count("type_vocab_size")?.unwrap_or(1);
+        metadata.set("tokenizer.ggml.token_type_count", segments as u32);
+    }
+    special::describe_roles(&names, config, &vocabulary, metadata);
+    special::describe_wrapping(&settings, tokenizer, &algorithm, &vocabulary, metadata)?;
+    special::describe_generation(folder, config, &vocabulary, metadata)?;
     chat_template::describe(folder, &settings, metadata)
+}
+
+fn write_model(algorithm: &Algorithm, entries: &[Entry], metadata: &mut Metadata) {
+    let mut set = |key: &str, value: Value| metadata.set(format!("tokenizer.ggml.{key}"), value);
+    let texts = match algorithm {
+        Algorithm::WordPiece { .. } => {
+            Array::from_strings(entries.iter().map(word_piece::spelling))
+        }
+        _ => Array::from_strings(entries.iter().map(|entry| &entry.text)),
+    };
+    let types: Vec<_> = entries.iter().map(|entry| entry.ty as i32).collect();
+    let scores: Vec<_> = entries.iter().map(|entry| entry.score).collect();
+    set("tokens", texts.into());
+    set("token_type", Array::from_numbers(&types).into());
+    let (model, pre_tokenizer, adds_space) = match algorithm {
+        Algorithm::ByteLevel {
+            pre_tokenizer,
+            merges,
+        } => {
+            set("merges", Array::from_strings(merges).into());
+            ("gpt2", *pre_tokenizer, false)
+        }
+        &Algorithm::SentencePiece { adds_space } => {
+            set("scores", Array::from_numbers(&scores).into());
+            ("llama", "default", adds_space)
+        }
+        Algorithm::Gemma4 { merges } => {
+            set("merges", Array::from_strings(merges).into());
+            ("gemma4", "gemma4", false)
+        }
+        &Algorithm::WordPiece {
+            lowercase,
+            strip_accents,
+        } => {
+            set("normalizer.lowercase", lowercase.into());
+            set("normalizer.strip_accents", strip_accents.into());
+            ("bert", "default", false)
+        }
+        Algorithm::Unigram(rewriting) => {
+            set("scores", Array::from_numbers(&scores).into());
+            set("remove_extra_whitespaces", rewriting.trims_spaces.into());
+            if !rewriting.character_map.is_empty() {
+                set(
+                    "precompiled_charsmap",
+                    Array::from_numbers(&rewriting.character_map).into(),
+                );
+            }
+            ("t5", "default", rewriting.adds_space)
+        }
+    };
+    set("model", model.into());
+    set("pre", pre_tokenizer.into());
+    set("add_space_prefix", adds_space.into());
 }
 
 fn read_base(
     folder: &Folder,
     tokenizer: Option<&Json>,
+    settings: &Json,
+    architecture: &str,
     vocabulary: &mut Vocabulary,
 ) -> Result<Algorithm> {
-    // Beside a byte-level tokenizer, `tokenizer.model` is tiktoken's file and not SentencePiece's.
-    if let Some(tokenizer) = tokenizer.filter(|tokenizer| pre_tokenizer::is_byte_level(tokenizer)) {
-        return tokenizer_json::read_byte_level(tokenizer, vocabulary);
-    }
-    match (folder.bytes("tokenizer.model")?, tokenizer) {
-        (Some(model), _) => {
-            sentencepiece::read(&model, vocabulary).map_err(|error| error.about("tokenizer.model"))
+    if let Some(tokenizer) = tokenizer {
+        match tokenizer_json::model_type(tokenizer)? {
+            "WordPiece" => return word_piece::read_json(tokenizer, vocabulary),
+            "Unigram" => return unigram::read(tokenizer, vocabulary),
+            // Beside a byte-level tokenizer, `tokenizer.model` is tiktoken's and not SentencePiece's.
+            _ if pre_tokenizer::is_byte_level(tokenizer) => {
+                return tokenizer_json::read_byte_level(tokenizer, vocabulary);
+            }
+            _ if architecture == "gemma4" => {
+                return tokenizer_json::read_gemma4(tokenizer, vocabulary);
+            }
+            _ => {}
         }
-        (None, Some(tokenizer)) => tokenizer_json::read_byte_fallback(tokenizer, vocabulary),
-        (None, None) => Err(folder.lacks("tokenizer.json or tokenizer.model")),
+    }
+    if let Some(model) = folder.bytes("tokenizer.model")? {
+        return sentencepiece::read_bpe(&model, vocabulary)
+            .map_err(|error| error.about("tokenizer.model"));
+    }
+    if let Some(tokenizer) = tokenizer {
+        return tokenizer_json::read_byte_fallback(tokenizer, vocabulary);
+    }
+    // The name is XLM-R's. The model inside is Unigram.
+    let name = "sentencepiece.bpe.model";
+    if let Some(model) = folder.bytes(name)? {
+        return sentencepiece::read_xlm_roberta(&model, vocabulary)
+            .map_err(|error| error.about(name));
+    }
+    match folder.text("vocab.txt")? {
+        Some(lines) => word_piece::read_lines(&lines, settings, vocabulary),
+        None => Err(folder.lacks(&format!(
+            "tokenizer.json, tokenizer.model, {name} or vocab.txt"
+        ))),
     }
 }
 

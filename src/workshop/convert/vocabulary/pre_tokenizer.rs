@@ -5,29 +5,8 @@ use serde_json::Value;
 
 use super::SPACE_MARK;
 use crate::error::{Error, Result, error};
-use crate::text::pre_tokenizers::{DIGIT, GPT2, LLAMA3, QWEN2, TEKKEN};
+use crate::text::pre_tokenizers::{DIGIT, DIGITS, GPT2, name_of};
 use crate::workshop::convert::folder::Json;
-
-const DIGITS: &str = r"\p{N}+";
-const DEEPSEEK_CODER: &[&str] = &[
-    "[\r\n]",
-    r"\s?\p{L}+",
-    r"\s?\p{P}+",
-    "[\u{4e00}-\u{9fa5}\u{800}-\u{4e00}\u{ac00}-\u{d7ff}]+",
-    DIGIT,
-];
-
-/// GGUF's name, the patterns that split text in turn, and whether a piece that is itself a token
-/// skips the merges.
-const KNOWN: &[(&str, &[&str], bool)] = &[
-    ("gpt-2", &[GPT2], false),
-    ("smollm", &[DIGIT, GPT2], false),
-    ("llama-bpe", &[LLAMA3], true),
-    ("smaug-bpe", &[LLAMA3], false),
-    ("qwen2", &[QWEN2], false),
-    ("tekken", &[TEKKEN], true),
-    ("deepseek-coder", DEEPSEEK_CODER, false),
-];
 
 /// The steps of a normalizer, pre-tokenizer or post-processor, with sequences flattened.
 pub(super) fn steps(component: &Value) -> Vec<&Value> {
@@ -51,24 +30,22 @@ pub(super) fn is_byte_level(tokenizer: &Json) -> bool {
 pub(super) fn name(tokenizer: &Json) -> Result<&'static str> {
     let whole_pieces = tokenizer.optional("model.ignore_merges")?.unwrap_or(false);
     let patterns = split_patterns(&steps(tokenizer.get("pre_tokenizer")));
-    let found = patterns.and_then(|patterns| {
-        KNOWN
-            .iter()
-            .find(|known| known.1 == patterns && known.2 == whole_pieces)
-    });
-    let (name, ..) = found.ok_or_else(|| {
+    let name = patterns.and_then(|patterns| name_of(&patterns, whole_pieces));
+    let name = name.ok_or_else(|| {
         let what = format!("pre-tokenizer (with ignore_merges {whole_pieces})");
         unknown(&what, tokenizer.get("pre_tokenizer"))
     })?;
-    // Every Qwen 2 tokenizer composes its text first, so the name covers that.
-    let covered = |step: &Value| *name == "qwen2" && step["type"] == "NFC";
-    match steps(tokenizer.get("normalizer"))
-        .into_iter()
-        .find(|step| !covered(step))
-    {
+    let normalizers = steps(tokenizer.get("normalizer"));
+    match normalizers.iter().find(|step| step["type"] != "NFC") {
         Some(step) => Err(unknown("normalizer", step)),
         None => Ok(name),
     }
+}
+
+/// Whether text is put in Unicode's composed form, for which GGUF has a key.
+pub(super) fn composes(tokenizer: &Json) -> bool {
+    let steps = steps(tokenizer.get("normalizer"));
+    steps.iter().any(|step| step["type"] == "NFC")
 }
 
 fn split_patterns<'a>(steps: &[&'a Value]) -> Option<Vec<&'a str>> {
@@ -80,6 +57,14 @@ fn split_patterns<'a>(steps: &[&'a Value]) -> Option<Vec<&'a str>> {
         "Digits" if step["individual_digits"] == true => Some(DIGIT),
         "Digits" => Some(DIGITS),
         "Split" if step["behavior"] == "Isolated" => step["pattern"]["Regex"].as_str(),
+        // This keeps only the matches. Patterns in the style of tiktoken's leave no gaps.
+        "Split"
+            if step["behavior"] == "Removed" && step["invert"] == true && earlier.len() == 1 =>
+        {
+            step["pattern"]["Regex"]
+                .as_str()
+                .filter(|pattern| pattern.ends_with(r"|\s+"))
+        }
         _ => None,
     };
     let mut patterns: Vec<_> = earlier.iter().map(pattern).collect::<Option<_>>()?;
@@ -93,7 +78,7 @@ fn split_patterns<'a>(steps: &[&'a Value]) -> Option<Vec<&'a str>> {
 /// Whether a SentencePiece-style tokenizer puts a space before the text. It may do nothing more,
 /// apart from marking spaces.
 pub(super) fn adds_space(tokenizer: &Json) -> Result<bool> {
-    let mut adds_space = false;
+    let (mut adds_space, mut marks_spaces) = (false, false);
     for (what, component) in [
         ("normalizer", "normalizer"),
         ("pre-tokenizer", "pre_tokenizer"),
@@ -104,6 +89,7 @@ pub(super) fn adds_space(tokenizer: &Json) -> Result<bool> {
                 Some("Replace")
                     if step["pattern"]["String"] == " " && step["content"] == SPACE_MARK =>
                 {
+                    marks_spaces = true;
                     false
                 }
                 Some("Metaspace")
@@ -111,6 +97,8 @@ pub(super) fn adds_space(tokenizer: &Json) -> Result<bool> {
                 {
                     step["prepend_scheme"] != "never"
                 }
+                // Gemma splits at spaces when none is left.
+                Some("Split") if step["pattern"]["String"] == " " && marks_spaces => false,
                 _ => return Err(unknown(what, step)),
             };
         }
@@ -118,7 +106,7 @@ pub(super) fn adds_space(tokenizer: &Json) -> Result<bool> {
     Ok(adds_space)
 }
 
-fn unknown(what: &str, component: &Value) -> Error {
+pub(super) fn unknown(what: &str, component: &Value) -> Error {
     let shown = component.to_string();
     error!(
         Unsupported,

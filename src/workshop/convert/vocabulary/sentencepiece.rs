@@ -1,6 +1,6 @@
-//! Reads SentencePiece's `tokenizer.model`, a protocol buffer of which few fields matter.
+//! Reads SentencePiece's model file, a protocol buffer of which few fields matter.
 
-use super::{Algorithm, Entry, SPACE_MARK, TokenType, Vocabulary};
+use super::{Algorithm, Entry, Rewriting, SPACE_MARK, TokenType, Vocabulary};
 use crate::error::{Error, Result, ensure, error};
 
 // Field numbers from sentencepiece_model.proto.
@@ -19,13 +19,41 @@ const NORMALIZER_TRIMS_SPACES: u64 = 4;
 const UNIGRAM: u64 = 1;
 const BPE: u64 = 2;
 
-pub(super) fn read(model: &[u8], vocabulary: &mut Vocabulary) -> Result<Algorithm> {
+pub(super) fn read_bpe(model: &[u8], vocabulary: &mut Vocabulary) -> Result<Algorithm> {
+    let (_, rewriting) = read(model, BPE, |index, piece| vocabulary.set(index, piece))?;
+    if rewriting.trims_spaces || !rewriting.character_map.is_empty() {
+        log::warn!(
+            "tokenizer.model rewrites characters or runs of spaces, which GGUF cannot hold: such text will be tokenized as it stands"
+        );
+    }
+    Ok(Algorithm::SentencePiece {
+        adds_space: rewriting.adds_space,
+    })
+}
+
+/// XLM-R numbers its tokens as fairseq does: `<s>`, `<pad>`, `</s>` and `<unk>`, then
+/// SentencePiece's ordinary ones, then `<mask>`.
+pub(super) fn read_xlm_roberta(model: &[u8], vocabulary: &mut Vocabulary) -> Result<Algorithm> {
+    let (count, rewriting) = read(model, UNIGRAM, |index, piece| {
+        vocabulary.set([3, 0, 2].get(index).copied().unwrap_or(index + 1), piece)
+    })?;
+    vocabulary.add(1, "<pad>", true);
+    vocabulary.add(count + 1, "<mask>", true);
+    Ok(Algorithm::Unigram(rewriting))
+}
+
+/// Gives `keep` each piece with its index, and returns how many there were.
+fn read(
+    model: &[u8],
+    model_type: u64,
+    mut keep: impl FnMut(usize, Entry) -> Result<()>,
+) -> Result<(usize, Rewriting)> {
     let (mut trainer, mut normalizer) = (&[][..], &[][..]);
     let mut count = 0;
     each_field(model, |number, field| {
         match (number, field) {
             (MODEL_PIECE, Field::Bytes(piece)) => {
-                vocabulary.set(count, read_piece(piece)?)?;
+                keep(count, read_piece(piece)?)?;
                 count += 1;
             }
             (MODEL_TRAINER, Field::Bytes(message)) => trainer = message,
@@ -41,9 +69,8 @@ pub(super) fn read(model: &[u8], vocabulary: &mut Vocabulary) -> Result<Algorith
         Truncated,
         "it ends after {count} tokens, before its settings"
     );
-    check_trainer(trainer)?;
-    let adds_space = read_normalizer(normalizer)?;
-    Ok(Algorithm::SentencePiece { adds_space })
+    check_trainer(trainer, model_type)?;
+    Ok((count, read_normalizer(normalizer)?))
 }
 
 fn read_piece(message: &[u8]) -> Result<Entry> {
@@ -75,7 +102,7 @@ fn read_piece(message: &[u8]) -> Result<Entry> {
     Ok(Entry { text, ty, score })
 }
 
-fn check_trainer(message: &[u8]) -> Result<()> {
+fn check_trainer(message: &[u8], expected: u64) -> Result<()> {
     let (mut model_type, mut space_as_suffix) = (UNIGRAM, false);
     each_field(message, |number, field| {
         match (number, field) {
@@ -85,15 +112,15 @@ fn check_trainer(message: &[u8]) -> Result<()> {
         }
         Ok(())
     })?;
-    let name = if model_type == UNIGRAM {
-        "unigram"
-    } else {
-        "word or character"
-    };
+    let [found, wanted] = [model_type, expected].map(|id| match id {
+        UNIGRAM => "unigram",
+        BPE => "BPE",
+        _ => "word or character",
+    });
     ensure!(
-        model_type == BPE,
+        model_type == expected,
         Unsupported,
-        "a {name} model cannot be converted, only BPE"
+        "a {found} model cannot be converted from this file, only {wanted}"
     );
     ensure!(
         !space_as_suffix,
@@ -103,24 +130,22 @@ fn check_trainer(message: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Returns whether a space goes before the text.
-fn read_normalizer(message: &[u8]) -> Result<bool> {
-    let (mut adds_space, mut trims_spaces, mut maps_characters) = (true, true, false);
+fn read_normalizer(message: &[u8]) -> Result<Rewriting> {
+    let (mut adds_space, mut trims_spaces, mut character_map) = (true, true, &[][..]);
     each_field(message, |number, field| {
         match (number, field) {
-            (NORMALIZER_CHARACTER_MAP, Field::Bytes(map)) => maps_characters = !map.is_empty(),
+            (NORMALIZER_CHARACTER_MAP, Field::Bytes(map)) => character_map = map,
             (NORMALIZER_ADDS_SPACE, Field::Integer(flag)) => adds_space = flag != 0,
             (NORMALIZER_TRIMS_SPACES, Field::Integer(flag)) => trims_spaces = flag != 0,
             _ => {}
         }
         Ok(())
     })?;
-    if trims_spaces || maps_characters {
-        log::warn!(
-            "tokenizer.model rewrites characters or runs of spaces, which GGUF cannot hold: such text will be tokenized as it stands"
-        );
-    }
-    Ok(adds_space)
+    Ok(Rewriting {
+        adds_space,
+        trims_spaces,
+        character_map: character_map.into(),
+    })
 }
 
 enum Field<'a> {

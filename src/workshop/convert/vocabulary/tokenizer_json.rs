@@ -9,15 +9,31 @@ use crate::error::{Result, ensure, error};
 use crate::gguf::quoted;
 use crate::workshop::convert::folder::Json;
 
+/// The oldest files state no type, and are told by their other fields.
+pub(super) fn model_type(tokenizer: &Json) -> Result<&str> {
+    let implied = if tokenizer.get("model.vocab").is_array() {
+        "Unigram"
+    } else if tokenizer.get("model.max_input_chars_per_word").is_number() {
+        "WordPiece"
+    } else {
+        "BPE"
+    };
+    let kind = tokenizer.optional("model.type")?.unwrap_or(implied);
+    ensure!(
+        ["BPE", "WordPiece", "Unigram"].contains(&kind),
+        Unsupported,
+        "tokenizer.json: a {} model cannot be converted, only BPE, WordPiece and Unigram",
+        quoted(kind)
+    );
+    Ok(kind)
+}
+
 /// BPE over bytes, as GPT-2, Llama 3 and SmolLM2 have.
 pub(super) fn read_byte_level(tokenizer: &Json, vocabulary: &mut Vocabulary) -> Result<Algorithm> {
-    check_plain_bpe(tokenizer)?;
+    check_no_affixes(tokenizer)?;
     let pre_tokenizer = pre_tokenizer::name(tokenizer)?;
     fill(tokenizer, vocabulary, |_| (TokenType::Normal, 0.0))?;
-    let pairs = merges(tokenizer)?.into_iter();
-    let merges = pairs
-        .map(|(left, right)| format!("{left} {right}"))
-        .collect();
+    let merges = merge_lines(tokenizer)?;
     Ok(Algorithm::ByteLevel {
         pre_tokenizer,
         merges,
@@ -29,7 +45,7 @@ pub(super) fn read_byte_fallback(
     tokenizer: &Json,
     vocabulary: &mut Vocabulary,
 ) -> Result<Algorithm> {
-    check_plain_bpe(tokenizer)?;
+    check_no_affixes(tokenizer)?;
     ensure!(
         tokenizer.optional("model.byte_fallback")? == Some(true),
         Unsupported,
@@ -56,20 +72,25 @@ pub(super) fn read_byte_fallback(
     Ok(Algorithm::SentencePiece { adds_space })
 }
 
+/// The same kind of model, for which Gemma 4's files keep the merges themselves.
+pub(super) fn read_gemma4(tokenizer: &Json, vocabulary: &mut Vocabulary) -> Result<Algorithm> {
+    match read_byte_fallback(tokenizer, vocabulary)? {
+        Algorithm::SentencePiece { adds_space: false } => Ok(Algorithm::Gemma4 {
+            merges: merge_lines(tokenizer)?,
+        }),
+        _ => Err(error!(
+            Unsupported,
+            "tokenizer.json: it puts a space before a text, which GGUF cannot hold for Gemma 4"
+        )),
+    }
+}
+
 fn is_byte(text: &str) -> bool {
     matches!(text.as_bytes(), [b'<', b'0', b'x', high, low, b'>']
         if high.is_ascii_hexdigit() && low.is_ascii_hexdigit())
 }
 
-fn check_plain_bpe(tokenizer: &Json) -> Result<()> {
-    // The oldest files state no type, and are told by their merges.
-    let kind = tokenizer.optional("model.type")?.unwrap_or("BPE");
-    ensure!(
-        kind == "BPE",
-        Unsupported,
-        "tokenizer.json: a {} model cannot be converted, only BPE",
-        quoted(kind)
-    );
+fn check_no_affixes(tokenizer: &Json) -> Result<()> {
     for affix in [
         "model.continuing_subword_prefix",
         "model.end_of_word_suffix",
@@ -83,7 +104,7 @@ fn check_plain_bpe(tokenizer: &Json) -> Result<()> {
     Ok(())
 }
 
-fn fill(
+pub(super) fn fill(
     tokenizer: &Json,
     vocabulary: &mut Vocabulary,
     classify: impl Fn(&str) -> (TokenType, f32),
@@ -104,6 +125,13 @@ fn fill(
         set.map_err(|error| error.about("tokenizer.json"))?;
     }
     Ok(())
+}
+
+fn merge_lines(tokenizer: &Json) -> Result<Vec<String>> {
+    let pairs = merges(tokenizer)?.into_iter();
+    Ok(pairs
+        .map(|(left, right)| format!("{left} {right}"))
+        .collect())
 }
 
 /// Each merge is `"a b"` in older files and `["a", "b"]` in newer ones.
