@@ -6,4 +6,4 @@ pub use crate::gguf::{TensorInfo, Writer};
 pub use crate::os::AtomicFile;
 pub use crate::quant::quantize;
 pub use crate::workshop::RandomWeights;
-pub use crate::workshop::convert;
+pub use crate::workshop::{adapter_base, convert, convert_adapter};

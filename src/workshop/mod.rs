@@ -3,5 +3,5 @@
 mod convert;
 mod synthetic;
 
-pub use convert::convert;
+pub use convert::{adapter_base, convert, convert_adapter};
 pub use synthetic::RandomWeights;

@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use quipu::TensorType;
+use anyhow::{Context, Result, ensure};
+use quipu::{TensorType, tools};
 
 use crate::console;
 use crate::hub::{HubArgs, Repo};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A folder with config.json and safetensors weights, or a Hugging Face repository
+    /// A folder or a Hugging Face repository with a safetensors model or a PEFT LoRA adapter
     #[arg(value_name = "DIR|REPO")]
     source: PathBuf,
     /// The file to write [default: NAME-TYPE.gguf in the current folder]
@@ -19,6 +19,9 @@ pub struct Args {
     /// The type of the weights: f32, f16, bf16 or q8_0
     #[arg(long, value_name = "TYPE", default_value = "f16", value_parser = weight_type)]
     outtype: TensorType,
+    /// An adapter's base model, of which only config.json is read [default: the one that it names]
+    #[arg(long, value_name = "DIR|REPO")]
+    base: Option<PathBuf>,
     #[command(flatten)]
     hub: HubArgs,
 }
@@ -32,38 +35,69 @@ pub fn weight_type(name: &str) -> Result<TensorType> {
 }
 
 pub fn execute(args: &Args) -> Result<()> {
-    let (folder, name) = locate(args)?;
+    let (folder, name) = locate(&args.source, |repo| args.hub.safetensors(repo))?;
     let default = || PathBuf::from(format!("{name}-{}.gguf", args.outtype));
     let outfile = match &args.outfile {
         Some(path) if path.is_dir() => path.join(default()),
         Some(path) => path.clone(),
         None => default(),
     };
-    with_progress(&folder, &outfile, args.outtype)?;
+    if is_adapter(&folder, args)? {
+        let base = locate_base(&folder, args)?;
+        let mut progress = progress_bar(args.outtype);
+        tools::convert_adapter(&folder, &base, &outfile, args.outtype, &mut progress)?;
+    } else {
+        with_progress(&folder, &outfile, args.outtype)?;
+    }
     console::note(format_args!("wrote {}", outfile.display()));
     Ok(())
 }
 
-/// The folder to convert, and the model's name.
-fn locate(args: &Args) -> Result<(PathBuf, String)> {
-    let shown = args.source.display();
-    if let Ok(folder) = args.source.canonicalize() {
+/// The folder that `source` is or that `download` makes of it, and the model's name.
+fn locate(source: &Path, download: impl Fn(&Repo) -> Result<PathBuf>) -> Result<(PathBuf, String)> {
+    let shown = source.display();
+    if let Ok(folder) = source.canonicalize() {
         let name = folder.file_name().unwrap_or("model".as_ref());
-        return Ok((args.source.clone(), name.to_string_lossy().into_owned()));
+        return Ok((source.into(), name.to_string_lossy().into_owned()));
     }
-    let repo = args.source.to_str().and_then(|id| id.parse::<Repo>().ok());
+    let repo = source.to_str().and_then(|id| id.parse::<Repo>().ok());
     let repo = repo.with_context(|| format!("there is no folder {shown}"))?;
-    let folder = args.hub.safetensors(&repo);
+    let folder = download(&repo);
     let folder = folder.with_context(|| format!("there is no folder {shown}, nor a download"))?;
     Ok((folder, repo.name().to_owned()))
 }
 
+/// Trainers may leave both a merged model and its adapter in a folder. `--base` asks for the adapter.
+fn is_adapter(folder: &Path, args: &Args) -> Result<bool> {
+    let has = |name| folder.join(name).exists();
+    let has_adapter = has("adapter_config.json");
+    ensure!(
+        has_adapter || args.base.is_none(),
+        "--base is for adapters, and {} has no adapter_config.json",
+        args.source.display()
+    );
+    let has_model = has("model.safetensors") || has("model.safetensors.index.json");
+    Ok(has_adapter && (args.base.is_some() || !has_model))
+}
+
+fn locate_base(adapter: &Path, args: &Args) -> Result<PathBuf> {
+    let find = |source: &Path| anyhow::Ok(locate(source, |repo| args.hub.config(repo))?.0);
+    if let Some(base) = &args.base {
+        return find(base).context("--base");
+    }
+    let name = tools::adapter_base(adapter)?;
+    let name = name.context("the adapter does not name its base model: give --base")?;
+    find(name.as_ref()).context("cannot find the adapter's base model, so give --base")
+}
+
 pub fn with_progress(folder: &Path, outfile: &Path, ty: TensorType) -> Result<()> {
+    Ok(tools::convert(folder, outfile, ty, &mut progress_bar(ty))?)
+}
+
+fn progress_bar(ty: TensorType) -> impl FnMut(u64, u64) {
     let mut bar = None;
-    let task = format!("converting to {ty}");
-    quipu::tools::convert(folder, outfile, ty, &mut |done, total| {
-        bar.get_or_insert_with(|| console::byte_progress(&task, total))
+    move |done, total| {
+        bar.get_or_insert_with(|| console::byte_progress(&format!("converting to {ty}"), total))
             .set_position(done);
-    })?;
-    Ok(())
+    }
 }

@@ -1,22 +1,22 @@
 //! The tensors in a folder's safetensors files, read a piece at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Component, Path};
 use std::rc::Rc;
 
 use safetensors::Dtype;
 use safetensors::tensor::Metadata as Header;
 
-use super::folder::Folder;
+use super::folder::{Folder, check_inside};
 use crate::error::{Result, ensure, error, try_filled};
 use crate::gguf::quoted;
 use crate::os::FileRange;
 
-const SINGLE_FILE: &str = "model.safetensors";
+pub(super) const SINGLE_FILE: &str = "model.safetensors";
 const INDEX_FILE: &str = "model.safetensors.index.json";
 /// The format's own limit.
 const MAX_HEADER_SIZE: u64 = 100_000_000;
 
+#[derive(Default)]
 pub(super) struct Checkpoint {
     pub tensors: BTreeMap<String, StoredTensor>,
 }
@@ -39,24 +39,25 @@ impl StoredTensor {
 
 impl Checkpoint {
     pub fn open(folder: &Folder) -> Result<Self> {
-        let mut checkpoint = Self {
-            tensors: BTreeMap::new(),
-        };
+        let mut checkpoint = Self::default();
         for name in shard_names(folder)? {
-            let file = folder.file(&name)?;
-            let file =
-                file.ok_or_else(|| folder.lacks(&format!("{name}, which the index names")))?;
-            checkpoint
-                .add_shard(file)
-                .map_err(|error| error.about(&name))?;
+            checkpoint.add_file(folder, &name, "")?;
         }
         Ok(checkpoint)
     }
 
-    fn add_shard(&mut self, file: FileRange) -> Result<()> {
+    /// Adds the tensors of the file `name`, with `prefix` before their names.
+    pub fn add_file(&mut self, folder: &Folder, name: &str, prefix: &str) -> Result<()> {
+        let file = folder.file(name)?.ok_or_else(|| folder.lacks(name))?;
+        self.add_tensors(file, prefix)
+            .map_err(|error| error.about(name))
+    }
+
+    fn add_tensors(&mut self, file: FileRange, prefix: &str) -> Result<()> {
         let (header, data_start) = read_header(&file)?;
         let file = Rc::new(file);
         for (name, info) in header.tensors() {
+            let name = format!("{prefix}{name}");
             ensure!(
                 !self.tensors.contains_key(&name),
                 Malformed,
@@ -88,13 +89,7 @@ fn shard_names(folder: &Folder) -> Result<BTreeSet<String>> {
     })?;
     let shards: BTreeMap<&str, &str> = index.require("weight_map")?;
     for shard in shards.values() {
-        let mut steps = Path::new(shard).components();
-        ensure!(
-            steps.all(|step| matches!(step, Component::Normal(_) | Component::CurDir)),
-            Malformed,
-            "{INDEX_FILE} names {}, which is outside the folder",
-            quoted(shard)
-        );
+        check_inside(shard, INDEX_FILE)?;
     }
     Ok(shards.into_values().map(String::from).collect())
 }

@@ -1,13 +1,13 @@
 //! The small files of a model folder: settings, vocabularies and templates.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::error::{Error, Result, ensure, error, try_filled};
-use crate::gguf::{LFS_POINTER_ADVICE, LFS_POINTER_START};
+use crate::gguf::{LFS_POINTER_ADVICE, LFS_POINTER_START, quoted};
 use crate::os::FileRange;
 
 /// The largest published `tokenizer.json` files are about a quarter of this.
@@ -100,23 +100,36 @@ impl Folder {
         Ok(Some(text.replace("\r\n", "\n")))
     }
 
-    pub fn json(&self, name: &'static str) -> Result<Option<Json>> {
+    /// A JSON file that need not be an object.
+    pub fn any_json(&self, name: &str) -> Result<Option<Json>> {
         let Some(text) = self.text(name)? else {
             return Ok(None);
         };
-        let value: Value = serde_json::from_str(&text)
+        let value = serde_json::from_str(&text)
             .map_err(|cause| error!(Malformed, "{name} is not valid JSON: {cause}"))?;
-        ensure!(value.is_object(), Malformed, "{name} is not a JSON object");
+        let name = name.into();
         Ok(Some(Json { name, value }))
     }
 
-    /// A missing file reads as one with no settings.
-    pub fn json_or_empty(&self, name: &'static str) -> Result<Json> {
-        let value = Value::Null;
-        Ok(self.json(name)?.unwrap_or(Json { name, value }))
+    pub fn json(&self, name: &str) -> Result<Option<Json>> {
+        let json = self.any_json(name)?;
+        ensure!(
+            json.as_ref().is_none_or(|json| json.value.is_object()),
+            Malformed,
+            "{name} is not a JSON object"
+        );
+        Ok(json)
     }
 
-    pub fn required_json(&self, name: &'static str) -> Result<Json> {
+    /// A missing file reads as one with no settings.
+    pub fn json_or_empty(&self, name: &str) -> Result<Json> {
+        Ok(self.json(name)?.unwrap_or_else(|| Json {
+            name: name.into(),
+            value: Value::Null,
+        }))
+    }
+
+    pub fn required_json(&self, name: &str) -> Result<Json> {
         self.json(name)?.ok_or_else(|| self.lacks(name))
     }
 
@@ -125,10 +138,23 @@ impl Folder {
     }
 }
 
+/// Refuses a `path`, found in the file `source`, that leads out of the folder.
+pub(super) fn check_inside(path: &str, source: &str) -> Result<()> {
+    let mut steps = Path::new(path).components();
+    ensure!(
+        steps.all(|step| matches!(step, Component::Normal(_) | Component::CurDir)),
+        Malformed,
+        "{source} names {}, which is outside the folder",
+        quoted(path)
+    );
+    Ok(())
+}
+
 /// A JSON file whose errors name the file and the setting. `null` counts as absent.
+#[derive(Clone)]
 pub(super) struct Json {
-    name: &'static str,
-    value: Value,
+    name: String,
+    pub value: Value,
 }
 
 impl Json {
@@ -176,6 +202,34 @@ impl Json {
             self.get(path)
         );
         Ok(number.map(|number| number as usize))
+    }
+
+    /// A switch that is off unless the file says otherwise.
+    pub fn flag(&self, path: &str) -> Result<bool> {
+        Ok(self.optional(path)?.unwrap_or(false))
+    }
+
+    /// Refuses a setting that is present and is none of the values that GGUF can stand for.
+    pub fn allow(&self, path: &str, allowed: &[Value]) -> Result<()> {
+        let value = self.get(path);
+        let is_same = |other: &Value| match (value.as_f64(), other.as_f64()) {
+            (Some(number), Some(other)) => number == other,
+            _ => value == other,
+        };
+        match value.is_null() || allowed.iter().any(is_same) {
+            true => Ok(()),
+            false => Err(self.cannot_hold(path)),
+        }
+    }
+
+    pub fn cannot_hold(&self, path: &str) -> Error {
+        let value = self.get(path).to_string();
+        let shown = &value[..value.floor_char_boundary(80)];
+        let more = if shown == value { "" } else { "..." };
+        error!(
+            Unsupported,
+            "{}: '{path}' is {shown}{more}, which GGUF cannot hold for this model", self.name
+        )
     }
 
     pub fn lacks(&self, path: &str) -> Error {

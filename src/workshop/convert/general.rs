@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::Path;
 
-use super::family::Family;
 use super::folder::Folder;
 use crate::error::{Result, error};
 use crate::gguf::Metadata;
@@ -26,15 +25,17 @@ pub(super) fn file_type(ty: TensorType) -> Result<u32> {
     }
 }
 
+/// The keys of a file of `kind`, which is `model` or `adapter`.
 pub(super) fn describe(
     folder: &Folder,
-    family: &Family,
+    architecture: &str,
+    kind: &str,
     file_type: u32,
     parameters: u64,
-    metadata: &mut Metadata,
-) {
-    metadata.set("general.architecture", family.architecture);
-    metadata.set("general.type", "model");
+) -> Metadata {
+    let mut metadata = Metadata::new();
+    metadata.set("general.architecture", architecture);
+    metadata.set("general.type", kind);
     if let Some(name) = model_name(folder.path()) {
         metadata.set("general.name", name);
     }
@@ -46,6 +47,7 @@ pub(super) fn describe(
     }
     metadata.set("general.file_type", file_type);
     metadata.set("general.quantization_version", QUANTIZATION_VERSION);
+    metadata
 }
 
 /// The folder's name, or the repository's in `models--OWNER--NAME/snapshots/COMMIT`.

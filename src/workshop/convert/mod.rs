@@ -1,23 +1,28 @@
-//! Converts a Hugging Face model folder to GGUF.
+//! Converts a Hugging Face model folder, or a PEFT adapter, to GGUF.
 
+mod adapter;
 mod checkpoint;
+mod config;
+mod edit;
+mod embedding;
 mod family;
 mod folder;
 mod general;
+mod layout;
 mod rope;
-mod shape;
 mod tensors;
 mod vocabulary;
+mod weight;
 
 use std::path::Path;
 
+pub use self::adapter::{adapter_base, convert_adapter};
 use self::checkpoint::Checkpoint;
-use self::family::Family;
+use self::config::Config;
+use self::embedding::Modules;
 use self::folder::Folder;
-use self::shape::Shape;
-use crate::error::Result;
-use crate::gguf::{Metadata, TensorInfo, Writer};
-use crate::os::AtomicFile;
+use self::layout::Layout;
+use crate::error::{Result, ensure};
 use crate::quant::TensorType;
 
 /// Writes the model in `dir` to `out`, with its matrices as `ty`: F32, F16, BF16 or Q8_0.
@@ -33,38 +38,40 @@ pub fn convert(
     let file_type = general::file_type(ty)?;
     let folder = Folder::open(dir)?;
     folder.check_not_an_input(out)?;
-    let config = folder.required_json("config.json")?;
-    let family = Family::recognise(&config)?;
-    let shape = Shape::read(&config)?;
+    let config = Config::read(&folder)?;
+    let modules = Modules::read(&folder)?;
+    let layout = describe(&folder, &config, modules.as_ref())?;
 
     // Matching the tensors first ties every size in the config to bytes that exist.
-    let checkpoint = Checkpoint::open(&folder)?;
-    let weights = tensors::match_weights(&checkpoint, family, &shape, ty)?;
-    let rope = rope::read(&config, &shape)?;
+    let mut checkpoint = Checkpoint::open(&folder)?;
+    if let Some(modules) = &modules {
+        modules.add_weights(&folder, &mut checkpoint)?;
+    }
+    let weights = tensors::match_weights(&checkpoint, &layout, ty)?;
 
-    let mut metadata = Metadata::new();
-    let parameters = weights.iter().map(|weight| weight.element_count()).sum();
-    general::describe(&folder, family, file_type, parameters, &mut metadata);
-    for (key, value) in shape.keys().into_iter().chain(rope.keys) {
-        metadata.set(format!("{}.{key}", family.architecture), value);
+    let (architecture, parameters) = (layout.architecture, weight::parameter_count(&weights));
+    let mut metadata = general::describe(&folder, architecture, "model", file_type, parameters);
+    for (key, value) in layout.keys.iter() {
+        metadata.set(format!("{architecture}.{key}"), value.clone());
     }
-    vocabulary::describe(&folder, &config, shape.vocabulary, &mut metadata)?;
+    vocabulary::describe(&folder, &config, layout.vocabulary, &mut metadata)?;
+    weight::write_file(out, &metadata, &layout.tables, &weights, ty, progress)
+}
 
-    let computed = rope.divisors.iter().map(TensorInfo::from);
-    let converted = weights.iter().map(|weight| weight.info.clone());
-    let table: Vec<_> = computed.chain(converted).collect();
-    let mut writer = Writer::new(AtomicFile::create(out)?, &metadata, &table)?;
-    if let Some(divisors) = &rope.divisors {
-        writer.write_data(&divisors.data)?;
+fn describe(folder: &Folder, config: &Config, modules: Option<&Modules>) -> Result<Layout> {
+    let mut layout = Layout::default();
+    // A model that pools needs no output matrix, so its family has to know.
+    if let Some(modules) = modules {
+        layout.key("pooling_type", modules.pooling_type()?);
     }
-    let total = weights.iter().map(|weight| weight.stored_size()).sum();
-    let mut done = 0;
-    progress(done, total);
-    for weight in &weights {
-        weight.write(&mut writer, &mut |bytes| {
-            done += bytes as u64;
-            progress(done, total);
-        })?;
+    family::describe(config, &mut layout)?;
+    ensure!(
+        config.get("quantization_config").is_null(),
+        Unsupported,
+        "the checkpoint is already quantized (config.json has 'quantization_config'); convert the original"
+    );
+    if let Some(modules) = modules {
+        modules.describe(folder, &mut layout)?;
     }
-    writer.finish()?.commit()
+    Ok(layout)
 }

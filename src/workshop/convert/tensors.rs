@@ -1,242 +1,190 @@
-//! Matches a checkpoint's tensors to a family's table, and streams them out in their new type.
+//! Finds the tensors that a layout asks for, under any of the names that checkpoints give them.
 
-use std::collections::BTreeMap;
-use std::io::Write;
-
-use half::{bf16, f16};
-use safetensors::Dtype;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::checkpoint::{Checkpoint, StoredTensor};
-use super::family::{Family, Role, Rule};
-use super::shape::Shape;
-use crate::error::{Result, ensure, error, try_filled};
-use crate::gguf::{TensorInfo, Writer, quoted};
-use crate::quant::{TensorType, quantize};
+use super::edit::Edit;
+use super::layout::{EXPERT, Layout, Need, Part, Rule};
+use super::weight::{Input, Weight};
+use crate::error::{Result, ensure, error};
+use crate::gguf::quoted;
+use crate::quant::TensorType;
 
-/// About how many values are in memory at once.
-const PIECE_LEN: usize = 1 << 18;
+/// What the classes that wrap a text model, and PEFT, put before its tensors' names.
+const WRAPPERS: [&str; 5] = [
+    "base_model.",
+    "model.",
+    "language_model.",
+    "bert.",
+    "roberta.",
+];
 
-/// Turns stored floats into `f32`.
-type Widen = fn(&[u8], &mut [f32]);
+/// The parts of a checkpoint that see, hear or draft, which its text model runs without.
+const OTHER_MODELS: [&str; 8] = [
+    "vision_tower",
+    "visual",
+    "vision_embedder",
+    "multi_modal_projector",
+    "embed_vision",
+    "audio_tower",
+    "embed_audio",
+    "mtp",
+];
 
-/// A stored tensor, and what it becomes.
-pub(super) struct Weight<'a> {
-    pub info: TensorInfo,
-    source_name: &'a str,
-    source: &'a StoredTensor,
-    widen: Widen,
-    /// The head size, if each head's two halves of rows are to be interleaved.
-    rotary_head: Option<usize>,
+/// A checkpoint's tensors by the names that layouts use.
+pub(super) struct Finder<'a> {
+    tensors: BTreeMap<String, (&'a str, &'a StoredTensor)>,
+    used: BTreeSet<&'a str>,
+}
+
+fn unwrapped(mut name: &str) -> &str {
+    while let Some(rest) = WRAPPERS.iter().find_map(|start| name.strip_prefix(start)) {
+        name = rest;
+    }
+    name
+}
+
+impl<'a> Finder<'a> {
+    pub fn new(checkpoint: &'a Checkpoint) -> Result<Self> {
+        let mut tensors = BTreeMap::new();
+        for (name, tensor) in &checkpoint.tensors {
+            let key = unwrapped(name)
+                .replace("LayerNorm.gamma", "LayerNorm.weight")
+                .replace("LayerNorm.beta", "LayerNorm.bias");
+            if let Some((twin, _)) = tensors.insert(key, (&**name, tensor)) {
+                let (twin, name) = (quoted(twin), quoted(name));
+                return Err(error!(
+                    Malformed,
+                    "tensors {twin} and {name} are two names for one weight"
+                ));
+            }
+        }
+        let used = BTreeSet::new();
+        Ok(Self { tensors, used })
+    }
+
+    /// The checkpoint's own name for `key`, if it has that tensor.
+    pub fn name_of(&self, key: &str) -> Option<&'a str> {
+        self.tensors.get(key).map(|&(name, _)| name)
+    }
+
+    pub fn take(&mut self, key: &str, shape: &[usize], edit: Edit) -> Result<Input<'a>> {
+        let Some(&found) = self.tensors.get(key) else {
+            let name = self.wrapper_beside(key).to_owned() + key;
+            return Err(error!(
+                Malformed,
+                "tensor {} is missing; it should have shape {shape:?}",
+                quoted(&name)
+            ));
+        };
+        self.used.insert(found.0);
+        Input::new(found, shape, edit)
+    }
+
+    /// What this checkpoint would put before `key`.
+    fn wrapper_beside(&self, key: &str) -> &'a str {
+        let is_layer =
+            |(key, _): &(&String, _)| key.starts_with("layers.") || key.starts_with("encoder.");
+        let sample = self.tensors.iter().find(is_layer);
+        let name = sample.map_or("", |(_, &(name, _))| name);
+        let wrapper = &name[..name.len() - unwrapped(name).len()];
+        match key {
+            _ if key.contains('/') => "",
+            _ if key.starts_with("lm_head.") => {
+                let outer = wrapper.strip_suffix("model.language_model.");
+                outer.or(wrapper.strip_suffix("model.")).unwrap_or(wrapper)
+            }
+            _ => wrapper,
+        }
+    }
+
+    /// Refuses what is left, since dropping it would give a file that loads and is wrong.
+    /// Tensors that end in one of `endings` are copies of what is known anyway.
+    pub fn finish(self, layout: &Layout, endings: &[&str], place: &str) -> Result<()> {
+        let mut left_out = BTreeMap::<_, usize>::new();
+        for (key, (name, _)) in &self.tensors {
+            if self.used.contains(name) || endings.iter().any(|ending| key.ends_with(ending)) {
+                continue;
+            }
+            let root = key.split('.').next().unwrap_or_default();
+            let other = OTHER_MODELS.iter().copied().find(|&other| other == root);
+            let mut unneeded = layout.unneeded.iter().map(String::as_str);
+            let part = other.or_else(|| unneeded.find(|&start| key.starts_with(start)));
+            ensure!(
+                part.is_some(),
+                Unsupported,
+                "tensor {} has no place in {place}",
+                quoted(name)
+            );
+            *left_out.entry((other.is_some(), part)).or_default() += 1;
+        }
+        for ((is_other_model, part), count) in left_out {
+            let part = part.unwrap_or_default().trim_end_matches('.');
+            let level = match is_other_model {
+                true => log::Level::Warn,
+                false => log::Level::Info,
+            };
+            log::log!(
+                level,
+                "left out '{part}' ({count} tensors), which the text model runs without"
+            );
+        }
+        Ok(())
+    }
+
+    fn fill(&mut self, rule: &Rule) -> Result<Vec<Input<'a>>> {
+        let has = |part: &Part| self.name_of(&part.source.replace(EXPERT, "0")).is_some();
+        if let Some(part) = rule.alternative.as_ref().filter(|part| has(part))
+            && !has(&rule.parts[0])
+        {
+            return Ok(vec![self.take(&part.source, &part.shape, part.edit)?]);
+        }
+        let mut inputs = Vec::new();
+        for expert in 0..rule.repeats {
+            for part in &rule.parts {
+                let key = part.source.replace(EXPERT, &expert.to_string());
+                inputs.push(self.take(&key, &part.shape, part.edit)?);
+            }
+        }
+        Ok(inputs)
+    }
+
+    fn wants(&self, need: Need, key: &str) -> bool {
+        let is_left = || {
+            self.name_of(key)
+                .is_some_and(|name| !self.used.contains(name))
+        };
+        need == Need::Always || need == Need::IfStored && is_left()
+    }
 }
 
 /// Every tensor of the checkpoint, in the order that the model uses them.
 pub(super) fn match_weights<'a>(
     checkpoint: &'a Checkpoint,
-    family: &Family,
-    shape: &Shape,
+    layout: &Layout,
     ty: TensorType,
 ) -> Result<Vec<Weight<'a>>> {
-    let stored = checkpoint.tensors.iter();
-    let mut matcher = Matcher {
-        family,
-        shape,
-        ty,
-        unused: stored.map(|(name, tensor)| (&**name, tensor)).collect(),
-        weights: Vec::new(),
-    };
-    matcher.apply(family.before_layers, "", "")?;
-    for layer in 0..shape.layers {
-        let (source, target) = (format!("model.layers.{layer}."), format!("blk.{layer}."));
-        matcher.apply(family.each_layer, &source, &target)?;
-    }
-    matcher.apply(family.after_layers, "", "")?;
-
-    // Dropping an unknown tensor would give a model that loads and is wrong.
-    for name in matcher.unused.keys() {
-        ensure!(
-            family.ignored.iter().any(|ending| name.ends_with(ending)),
-            Unsupported,
-            "tensor {} has no place in a {} model of {} layers",
-            quoted(name),
-            family.architecture,
-            shape.layers
-        );
-    }
-    let narrow = |weight: &&Weight| weight.info.dims.len() > 1 && weight.info.ty != ty;
-    if let count @ 1.. = matcher.weights.iter().filter(narrow).count() {
-        log::warn!("{count} matrices stay F16, since their rows are not whole {ty} blocks");
-    }
-    Ok(matcher.weights)
-}
-
-struct Matcher<'a, 'b> {
-    family: &'b Family,
-    shape: &'b Shape,
-    ty: TensorType,
-    unused: BTreeMap<&'a str, &'a StoredTensor>,
-    weights: Vec<Weight<'a>>,
-}
-
-impl<'a> Matcher<'a, '_> {
-    fn apply(&mut self, rules: &[Rule], source_prefix: &str, target_prefix: &str) -> Result<()> {
-        for rule in rules {
-            let source = format!("{source_prefix}{}", rule.source);
-            let target = format!("{target_prefix}{}", rule.target);
-            let axes: Vec<_> = rule
-                .shape
-                .iter()
-                .map(|&dim| self.shape.len_of(dim))
-                .collect();
-            let tied = self.shape.tied;
-            let mut weight = self.take(&source, "weight");
-            if weight.is_none() && tied && rule.role == Role::Input {
-                weight = self
-                    .family
-                    .output()
-                    .and_then(|rule| self.take(rule.source, "weight"));
-            }
-            match weight {
-                Some(weight) => self.add(weight, format!("{target}.weight"), &axes, rule.role)?,
-                None if tied && rule.role == Role::Output => {}
-                None => return Err(error!(Malformed, "tensor '{source}.weight' is missing")),
-            }
-            if matches!(rule.role, Role::Linear | Role::Rotary)
-                && let Some(bias) = self.take(&source, "bias")
-            {
-                self.add(bias, format!("{target}.bias"), &axes[..1], rule.role)?;
-            }
+    let mut finder = Finder::new(checkpoint)?;
+    let mut weights = Vec::new();
+    for rule in &layout.rules {
+        let part = &rule.parts[0];
+        if !finder.wants(rule.need, &part.source) {
+            continue;
         }
-        Ok(())
-    }
+        let ty = if rule.exact { TensorType::F32 } else { ty };
+        let inputs = finder.fill(rule)?;
+        weights.push(Weight::new(rule.target.clone(), &rule.shape, ty, inputs));
 
-    fn take(&mut self, module: &str, part: &str) -> Option<(&'a str, &'a StoredTensor)> {
-        self.unused.remove_entry(&*format!("{module}.{part}"))
-    }
-
-    fn add(
-        &mut self,
-        (source_name, source): (&'a str, &'a StoredTensor),
-        name: String,
-        axes: &[usize],
-        role: Role,
-    ) -> Result<()> {
-        ensure!(
-            source.shape == axes,
-            Malformed,
-            "tensor '{source_name}' has shape {:?}, but config.json implies {axes:?}",
-            &source.shape[..source.shape.len().min(8)]
-        );
-        let widen = widener(source.dtype).ok_or_else(|| {
-            let dtype = source.dtype;
-            error!(
-                Unsupported,
-                "tensor '{source_name}' is {dtype:?}; F32, F16 and BF16 can be converted"
-            )
-        })?;
-        let dims: Vec<_> = axes.iter().rev().copied().collect();
-        let ty = match dims[..] {
-            [_] => TensorType::F32,
-            [row_len, ..] if self.ty.row_bytes(row_len).is_some() => self.ty,
-            _ => TensorType::F16,
-        };
-        self.weights.push(Weight {
-            info: TensorInfo { name, ty, dims },
-            source_name,
-            source,
-            widen,
-            rotary_head: (role == Role::Rotary).then_some(self.shape.head_size),
-        });
-        Ok(())
-    }
-}
-
-impl Weight<'_> {
-    pub fn element_count(&self) -> u64 {
-        self.info.dims.iter().product::<usize>() as u64
-    }
-
-    pub fn stored_size(&self) -> u64 {
-        self.source.size as u64
-    }
-
-    /// Converts the tensor a few rows at a time, telling `advance` the size of each piece read.
-    pub fn write(
-        &self,
-        writer: &mut Writer<impl Write>,
-        advance: &mut dyn FnMut(usize),
-    ) -> Result<()> {
-        let about_tensor =
-            |error: crate::Error| error.about(format_args!("tensor '{}'", self.source_name));
-        let ty = self.info.ty;
-        // A bias is a column here: its values move as the rows of its matrix do.
-        let row_len: usize = self.source.shape[1..].iter().product();
-        let len = self.source.shape[0] * row_len;
-        let value_size = self.source.size / len;
-        let group_len = row_len * self.rotary_head.unwrap_or(1);
-        let piece_len = PIECE_LEN.next_multiple_of(group_len).min(len);
-        let encoded_size = |len: usize| len / ty.block_len() * ty.block_bytes();
-
-        let mut stored = try_filled(0, piece_len * value_size, "a piece of a tensor")?;
-        let mut values = try_filled(0.0, piece_len, "a piece of a tensor")?;
-        let mut encoded = try_filled(0, encoded_size(piece_len), "a piece of a tensor")?;
-        for start in (0..len).step_by(piece_len) {
-            let count = piece_len.min(len - start);
-            let stored = &mut stored[..count * value_size];
-            let values = &mut values[..count];
-            let encoded = &mut encoded[..encoded_size(count)];
-            self.source
-                .read_at(start * value_size, stored)
-                .map_err(about_tensor)?;
-            let row_size = row_len * value_size;
-            for (row, out) in values.chunks_exact_mut(row_len).enumerate() {
-                (self.widen)(&stored[self.source_row(row) * row_size..][..row_size], out);
-            }
-            check_range(values, ty).map_err(about_tensor)?;
-            quantize(ty, values, encoded)?;
-            writer.write_data(encoded)?;
-            advance(stored.len());
-        }
-        Ok(())
-    }
-
-    /// Which stored row becomes `row`.
-    fn source_row(&self, row: usize) -> usize {
-        let Some(head_size) = self.rotary_head else {
-            return row;
-        };
-        let within = row % head_size;
-        row - within + within / 2 + within % 2 * (head_size / 2)
-    }
-}
-
-fn widener(dtype: Dtype) -> Option<Widen> {
-    fn each<const N: usize>(bytes: &[u8], out: &mut [f32], widen: impl Fn([u8; N]) -> f32) {
-        for (value, &bytes) in out.iter_mut().zip(bytes.as_chunks().0) {
-            *value = widen(bytes);
+        let [source, target] =
+            [&part.source, &rule.target].map(|name| name.replace(".weight", ".bias"));
+        if finder.wants(rule.bias, &source) {
+            let shape = &part.shape[..1];
+            let input = finder.take(&source, shape, part.edit)?;
+            weights.push(Weight::new(target, shape, ty, vec![input]));
         }
     }
-    Some(match dtype {
-        Dtype::F32 => |bytes, out| each(bytes, out, f32::from_le_bytes),
-        Dtype::F16 => |bytes, out| each(bytes, out, |x| f16::from_le_bytes(x).to_f32()),
-        Dtype::BF16 => |bytes, out| each(bytes, out, |x| bf16::from_le_bytes(x).to_f32()),
-        _ => return None,
-    })
-}
-
-/// Refuses values that `ty` would turn into infinities.
-fn check_range(values: &[f32], ty: TensorType) -> Result<()> {
-    /// The smallest number that rounds to infinity in half precision.
-    const F16_OVERFLOW: f32 = 65_520.0;
-    let limit = match ty {
-        TensorType::F16 => F16_OVERFLOW,
-        TensorType::Q8_0 => F16_OVERFLOW * 127.0,
-        _ => return Ok(()),
-    };
-    match values.iter().find(|value| value.abs() >= limit) {
-        Some(value) => Err(error!(
-            InvalidArgument,
-            "it holds {value}, which is too large for {ty}; convert to BF16 or F32"
-        )),
-        None => Ok(()),
-    }
+    let layers: usize = layout.keys.require("block_count")?;
+    let place = format!("a {} model of {layers} layers", layout.architecture);
+    finder.finish(layout, &["rotary_emb.inv_freq"], &place)?;
+    Ok(weights)
 }

@@ -64,12 +64,18 @@ impl HubArgs {
 
     /// A folder with what the converter needs from `repo`.
     pub fn safetensors(&self, repo: &Repo) -> Result<PathBuf> {
+        self.snapshot(repo, Choice::Safetensors)
+    }
+
+    /// A folder with the `config.json` of `repo`.
+    pub fn config(&self, repo: &Repo) -> Result<PathBuf> {
+        self.snapshot(repo, Choice::Config)
+    }
+
+    fn snapshot(&self, repo: &Repo, choice: Choice) -> Result<PathBuf> {
         let cache = Cache::new(repo)?;
-        let request = Request {
-            repo: repo.clone(),
-            choice: Choice::Safetensors,
-        };
-        Ok(cache.snapshot(&self.fetch(&request, &cache)?.commit))
+        let repo = repo.clone();
+        Ok(cache.snapshot(&self.fetch(&Request { repo, choice }, &cache)?.commit))
     }
 
     fn is_offline(&self) -> bool {

@@ -74,8 +74,10 @@ pub enum Choice {
     /// A type such as `Q4_K_M`, in upper case.
     Quant(String),
     File(String),
-    /// The safetensors weights, even if there are GGUF files.
+    /// The safetensors weights of a model or an adapter, even if there are GGUF files.
     Safetensors,
+    /// Only `config.json`.
+    Config,
 }
 
 /// `REPO[:QUANT]`

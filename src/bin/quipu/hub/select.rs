@@ -14,19 +14,26 @@ const PREFERRED: [&str; 13] = [
 ];
 
 /// What the converter reads besides the weights.
-const DESCRIPTIONS: [&str; 11] = [
+const DESCRIPTIONS: [&str; 16] = [
     "config.json",
     "README.md",
     "generation_config.json",
     "tokenizer.json",
     "tokenizer.model",
+    "sentencepiece.bpe.model",
+    "vocab.txt",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
+    "modules.json",
+    "config_sentence_transformers.json",
+    "sentence_bert_config.json",
     "model.safetensors.index.json",
 ];
+
+const ADAPTER: [&str; 2] = ["adapter_config.json", "adapter_model.safetensors"];
 
 /// A repository's files at one commit.
 #[derive(Serialize, Deserialize)]
@@ -59,6 +66,13 @@ impl Listing {
             Choice::Quant(quant) => tagged(quant),
             Choice::File(path) => Some(path.as_str()),
             Choice::Safetensors => None,
+            Choice::Config => {
+                let config = self.file("config.json").context("it has no config.json")?;
+                return Ok(Selection {
+                    files: vec![config],
+                    convert_to: None,
+                });
+            }
         };
         if let Some(path) = found {
             return Ok(Selection {
@@ -66,7 +80,10 @@ impl Listing {
                 convert_to: None,
             });
         }
-        let files = self.convertible_files();
+        let mut files = self.convertible_files();
+        if matches!(choice, Choice::Safetensors) {
+            files = files.or_else(|| ADAPTER.iter().map(|path| self.file(path)).collect());
+        }
         let ty = match choice {
             Choice::Quant(quant)
                 if !models.is_empty() && (files.is_none() || weight_type(quant).is_err()) =>
@@ -78,7 +95,9 @@ impl Listing {
         };
         Ok(Selection {
             files: files.context(match choice {
-                Choice::Safetensors => "it has no config.json with safetensors weights",
+                Choice::Safetensors => {
+                    "it has no config.json or adapter_config.json with safetensors weights"
+                }
                 _ => "it has no GGUF model, and no config.json with safetensors weights",
             })?,
             convert_to: Some(ty),
@@ -128,8 +147,19 @@ impl Listing {
         weights.first()?;
         self.file("config.json")?;
         let descriptions = DESCRIPTIONS.iter().filter_map(|path| self.file(path));
-        Some(descriptions.chain(weights).collect())
+        let modules = self.files.iter().filter(|file| is_module_file(&file.path));
+        let mut modules: Vec<_> = modules.cloned().collect();
+        modules.sort_by_key(|file| file.path.ends_with(".safetensors"));
+        Some(descriptions.chain(modules).chain(weights).collect())
     }
+}
+
+/// Whether `path` belongs to a sentence-transformers module, such as `1_Pooling/config.json`.
+fn is_module_file(path: &str) -> bool {
+    path.split_once('/').is_some_and(|(folder, name)| {
+        (folder.ends_with("_Pooling") || folder.ends_with("_Dense"))
+            && ["config.json", "model.safetensors"].contains(&name)
+    })
 }
 
 /// Whether `quant` is a whole word of `path`, so that Q4_K finds no Q4_K_M, nor F16 a BF16.
