@@ -154,6 +154,10 @@ impl Model {
             .sum()
     }
 
+    pub(crate) fn gguf(&self) -> &Gguf {
+        &self.0.gguf
+    }
+
     pub(crate) fn plan(&self) -> Result<&Arc<Plan>> {
         self.0
             .plan

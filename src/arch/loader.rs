@@ -171,6 +171,7 @@ impl<'a> Loader<'a> {
             rows,
             columns,
             data: tensor.data.clone(),
+            stored_scale: 1.0,
             scale: 1.0,
             origin: self
                 .gguf
@@ -190,7 +191,10 @@ impl<'a> Loader<'a> {
         let name = format!("{name}.scale");
         let scale = self.optional_vector(&name, 1)?.map_or(1.0, |one| one[0]);
         ensure!(scale.is_finite(), Malformed, "tensor '{name}' is {scale}");
-        Ok(Matrix { scale, ..matrix })
+        Ok(Matrix {
+            stored_scale: scale,
+            ..matrix
+        })
     }
 
     /// Vectors are copied, since they are tiny and the file may not align them.

@@ -1,5 +1,6 @@
 //! Model families. Each is one file that reads a GGUF and emits a plan.
 
+pub(crate) mod adapter;
 mod llama;
 mod loader;
 

@@ -48,33 +48,55 @@ impl QuantizedStep {
 
 pub type FloatStep = [f32; STEP];
 
+/// The forms that an input is wanted in.
+#[derive(Clone, Copy, Default)]
+pub struct Forms {
+    floats: bool,
+    fine: bool,
+    coarse: bool,
+}
+
+impl Forms {
+    pub fn of<'a>(matrices: impl IntoIterator<Item = &'a Matrix>) -> Self {
+        let mut forms = Self::default();
+        for matrix in matrices {
+            match matrix.ty.activation_form() {
+                Some(ActivationForm::Floats) => forms.floats = true,
+                Some(ActivationForm::Fine) => forms.fine = true,
+                Some(ActivationForm::Coarse) => forms.coarse = true,
+                None => {}
+            }
+        }
+        forms
+    }
+}
+
 /// The prepared input, in each form that its matrices need, laid out as `[step][token]`.
 pub struct Activations {
     floats: Reserved<FloatStep>,
     fine: Reserved<QuantizedStep>,
     coarse: Reserved<QuantizedStep>,
+    forms: Forms,
+    steps: usize,
     tokens: usize,
 }
 
 impl Activations {
     /// Makes room for the input of any of `matrices`.
     pub fn new(matrices: &[&Matrix], batch_len: usize) -> Result<Self> {
-        let dims = |form| {
-            let users = matrices
-                .iter()
-                .filter(|matrix| matrix.ty.activation_form() == Some(form));
-            [
-                users
-                    .map(|matrix| matrix.columns.div_ceil(STEP))
-                    .max()
-                    .unwrap_or(0),
-                batch_len,
-            ]
-        };
+        let width = matrices.iter().map(|matrix| matrix.columns).max();
+        Self::with_room(width.unwrap_or(0), batch_len)
+    }
+
+    /// Makes room in every form, since an adapter may want any. One that is never used costs nothing.
+    pub fn with_room(width: usize, tokens: usize) -> Result<Self> {
+        let dims = [width.div_ceil(STEP), tokens];
         Ok(Self {
-            floats: Reserved::new(&dims(ActivationForm::Floats), "activations")?.with_huge_pages(),
-            fine: Reserved::new(&dims(ActivationForm::Fine), "activations")?.with_huge_pages(),
-            coarse: Reserved::new(&dims(ActivationForm::Coarse), "activations")?.with_huge_pages(),
+            floats: Reserved::new(&dims, "activations")?.with_huge_pages(),
+            fine: Reserved::new(&dims, "activations")?.with_huge_pages(),
+            coarse: Reserved::new(&dims, "activations")?.with_huge_pages(),
+            forms: Forms::default(),
+            steps: 0,
             tokens: 0,
         })
     }
@@ -100,26 +122,83 @@ impl Activations {
         matrices: impl Iterator<Item = &'a Matrix> + Clone,
     ) {
         let width = matrices.clone().next().map_or(1, |matrix| matrix.columns);
-        let wanted = |form| {
-            matrices
-                .clone()
-                .any(|matrix| matrix.ty.activation_form() == Some(form))
-        };
-        self.tokens = rows.len() / width;
-        let out = Destinations {
-            tokens: self.tokens,
-            floats: wanted(ActivationForm::Floats).then(|| Disjoint::new(&mut self.floats)),
-            fine: wanted(ActivationForm::Fine).then(|| Disjoint::new(&mut self.fine)),
-            coarse: wanted(ActivationForm::Coarse).then(|| Disjoint::new(&mut self.coarse)),
-        };
-        let target = workers.target;
-        workers.for_runs(out.tokens, width, |tokens, _| {
+        let (forms, tokens) = (Forms::of(matrices), rows.len() / width);
+        self.prepare_each(workers, forms, (tokens, width), norm, |token| {
+            &rows[token * width..]
+        });
+    }
+
+    /// Prepares the first `width` floats of `row(token)` for each token.
+    pub fn prepare_each<'a>(
+        &mut self,
+        workers: &mut Workers,
+        forms: Forms,
+        (tokens, width): (usize, usize),
+        norm: Option<&Norm>,
+        row: impl Fn(usize) -> &'a [f32] + Sync,
+    ) {
+        let (out, target) = (
+            self.start(forms, width.div_ceil(STEP), tokens),
+            workers.target,
+        );
+        workers.for_runs(tokens, width, |tokens, _| {
             for token in tokens {
-                let row = &rows[token * width..][..width];
+                let row = &row(token)[..width];
                 // SAFETY: each token belongs to one run.
                 dispatch!(target, s => unsafe { out.write(s.base(), token, row, norm) });
             }
         });
+    }
+
+    /// Makes each token a copy of token `source(token)` of `from`.
+    pub fn gather(
+        &mut self,
+        workers: &mut Workers,
+        from: &Self,
+        tokens: usize,
+        source: impl Fn(usize) -> usize + Sync,
+    ) {
+        let out = self.start(from.forms, from.steps, tokens);
+        // A quantized step is as quick to copy as a quarter of its floats are to prepare.
+        workers.for_runs(tokens, from.steps * STEP / 4, |run, _| {
+            for step in 0..from.steps {
+                let at = step * tokens + run.start;
+                let sources = run.clone().map(|token| step * from.tokens + source(token));
+                // SAFETY: each token belongs to one run.
+                unsafe {
+                    copy_each(&from.floats, sources.clone(), &out.floats, at);
+                    copy_each(&from.fine, sources.clone(), &out.fine, at);
+                    copy_each(&from.coarse, sources, &out.coarse, at);
+                }
+            }
+        });
+    }
+
+    fn start(&mut self, forms: Forms, steps: usize, tokens: usize) -> Destinations<'_> {
+        (self.forms, self.steps, self.tokens) = (forms, steps, tokens);
+        Destinations {
+            tokens,
+            floats: forms.floats.then(|| Disjoint::new(&mut self.floats)),
+            fine: forms.fine.then(|| Disjoint::new(&mut self.fine)),
+            coarse: forms.coarse.then(|| Disjoint::new(&mut self.coarse)),
+        }
+    }
+}
+
+/// # Safety
+/// No other thread may be writing as many items of `to`, from `at`, as there are `sources`.
+unsafe fn copy_each<T: Copy>(
+    from: &[T],
+    sources: impl ExactSizeIterator<Item = usize>,
+    to: &Option<Disjoint<T>>,
+    at: usize,
+) {
+    if let Some(to) = to {
+        // SAFETY: the caller keeps these items to this thread.
+        let to = unsafe { to.part(at, sources.len()) };
+        to.iter_mut()
+            .zip(sources)
+            .for_each(|(to, source)| *to = from[source]);
     }
 }
 

@@ -61,7 +61,7 @@ impl Backend for Cpu {
     }
 
     fn set_adapters(&mut self, adapters: &[(Arc<Lora>, f32)]) -> Result<()> {
-        self.products.set_adapters(&self.plan, adapters)
+        self.products.set_adapters(adapters)
     }
 
     fn run(&mut self, pass: &Pass, logits: &mut [f32], profile: &mut Profile) -> Result<()> {
@@ -87,7 +87,7 @@ impl Backend for Cpu {
             .iter()
             .zip(input.chunks_exact_mut(plan.input.width))
         {
-            products.look_up(&plan.embeddings, token as usize, row)?;
+            products.look_up(workers, &plan.embeddings, token as usize, row)?;
         }
         angles.start_pass(pass.batch.runs[0].first_position, pass.tokens.len());
         profile.record("embed");

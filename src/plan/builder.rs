@@ -141,6 +141,7 @@ impl PlanBuilder {
             kv_layers,
             rope,
             trained_context_len,
+            skipped: Vec::new(),
         }
     }
 }

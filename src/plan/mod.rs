@@ -15,7 +15,7 @@ pub(crate) use rope::{Rope, Rotation};
 
 pub(crate) use attention::{Attend, KvLayer, Retention, Sight};
 pub(crate) use experts::{Expert, Gating, Groups, Mixture, Routing};
-pub(crate) use lora::Lora;
+pub(crate) use lora::{Change, Changes, Lora};
 pub(crate) use pooling::Pooler;
 pub use pooling::Pooling;
 pub(crate) use recurrent::{Convolution, DeltaRule};
@@ -43,6 +43,8 @@ pub(crate) struct Plan {
     pub state_lens: Vec<usize>,
     pub rope: Rope,
     pub trained_context_len: usize,
+    /// The indexes of the file's tensors that have no effect, which an adapter may still name.
+    pub skipped: Vec<usize>,
 }
 
 /// One row of floats for each token of a pass.
@@ -182,6 +184,11 @@ impl Plan {
             }
         }
         matrices
+    }
+
+    /// Every matrix whose rows are looked up.
+    pub fn tables(&self) -> Vec<&Matrix> {
+        vec![&self.embeddings]
     }
 
     pub fn vocab_size(&self) -> usize {

@@ -13,13 +13,15 @@ pub(crate) struct Matrix {
     pub rows: usize,
     pub columns: usize,
     pub data: Bytes,
+    /// Turns what `data` holds into the weights, to which adapters add. NVFP4 files have one.
+    pub stored_scale: f32,
     /// Multiplies each product, before any bias, or each row that is looked up. Usually 1.
     pub scale: f32,
     /// Where the rows lie in the model's file, which is how an adapter names them.
     pub origin: Option<Origin>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Origin {
     /// The index in the file's table of tensors.
     pub tensor: usize,
@@ -35,6 +37,7 @@ impl Matrix {
             rows,
             columns,
             data,
+            stored_scale: 1.0,
             scale: 1.0,
             origin: None,
         }
