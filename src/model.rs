@@ -7,7 +7,7 @@ use crate::arch;
 use crate::error::{Result, ensure, error};
 use crate::gguf::{Gguf, LoadOptions, Metadata, Source};
 use crate::os::DefaultFloatMode;
-use crate::plan::Plan;
+use crate::plan::{Plan, Pooling};
 use crate::text::Tokenizer;
 
 /// Read-only weights and a vocabulary, which any number of contexts and threads can share.
@@ -34,6 +34,11 @@ impl Model {
             !gguf.tensors().is_empty(),
             Malformed,
             "the file has no tensors: it holds a vocabulary at most"
+        );
+        ensure!(
+            gguf.metadata().optional::<&str>("general.type").ok() != Some(Some("adapter")),
+            InvalidArgument,
+            "the file is an adapter, which is applied to a model and cannot be loaded as one"
         );
         let plan = arch::plan(&gguf, architecture)?;
 
@@ -126,6 +131,17 @@ impl Model {
     /// The number of layers, or 0 if a vocabulary does not say.
     pub fn layer_count(&self) -> usize {
         self.size("block_count")
+            .saturating_sub(self.size("nextn_predict_layers"))
+    }
+
+    /// Whether the model gives logits. One that only embeds does not, and nor does a vocabulary.
+    pub fn can_generate(&self) -> bool {
+        self.0.plan.as_ref().is_some_and(|plan| plan.head.is_some())
+    }
+
+    /// How the file says to make one vector of a text's tokens, if it does.
+    pub fn pooling(&self) -> Option<Pooling> {
+        self.0.plan.as_ref()?.pooler.pooling
     }
 
     fn size(&self, key: &str) -> usize {

@@ -1,142 +1,114 @@
-//! Fetches a family's settings and tensors, and checks each against the shape that the plan needs.
+//! Fetches a family's tensors, and checks each against the shape that the plan needs.
 
-use std::cell::RefCell;
-use std::collections::HashSet;
+use std::cell::Cell;
 
-use crate::error::{Error, ErrorKind, Result, ensure, error, try_filled};
-use crate::gguf::{FromValue, Gguf, Tensor, quoted};
-use crate::plan::{
-    Affine, Input, KvLayer, Matrix, Norm, Origin, Retention, Rope, RopeScaling, Value,
-};
+use crate::error::{Result, ensure, error, try_filled, try_push, try_with_capacity};
+use crate::gguf::{Gguf, Tensor, quoted};
+use crate::plan::{Affine, Input, Matrix, Norm, Origin, Plan, Value};
 use crate::quant::dequantize;
 
 /// Small enough that the product of two sizes cannot overflow.
-const MAX_SIZE: usize = 1 << 30;
-const MAX_HEAD_LEN: usize = 4096;
+pub(super) const MAX_SIZE: usize = 1 << 30;
 
+/// A view of a whole file, or of one layer: then names lack the layer's prefix, and a setting that
+/// is an array gives the layer's entry.
+#[derive(Clone, Copy)]
 pub(super) struct Loader<'a> {
-    gguf: &'a Gguf,
-    family: &'a str,
-    used: RefCell<HashSet<&'a str>>,
+    pub gguf: &'a Gguf,
+    pub family: &'a str,
+    pub layer: Option<usize>,
+    /// For each of the file's tensors.
+    fates: &'a [Cell<Fate>],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Unseen,
+    Used,
+    Skipped,
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(gguf: &'a Gguf, family: &'a str) -> Self {
-        Self {
+    /// Runs `read`, which must use or ignore every tensor. Any other would be a feature of the
+    /// model that we silently lack.
+    pub fn read_all(gguf: &Gguf, family: &str, read: fn(Loader) -> Result<Plan>) -> Result<Plan> {
+        let fates = try_filled(
+            Cell::new(Fate::Unseen),
+            gguf.tensors().len(),
+            "the list of tensors",
+        )?;
+        let mut plan = read(Loader {
             gguf,
             family,
-            used: RefCell::default(),
-        }
-    }
-
-    /// A tensor that the plan ignores would be a feature of the model that we silently lack.
-    pub fn check_all_used(&self) -> Result<()> {
-        let used = self.used.borrow();
-        match self
-            .gguf
-            .tensors()
-            .iter()
-            .find(|tensor| !used.contains(&*tensor.name))
-        {
-            Some(extra) => Err(error!(
+            layer: None,
+            fates: &fates,
+        })?;
+        for (index, tensor) in gguf.tensors().iter().enumerate() {
+            ensure!(
+                fates[index].get() != Fate::Unseen,
                 Unsupported,
-                "tensor {} has no place in a {} model",
-                quoted(&extra.name),
-                self.family
-            )),
-            None => Ok(()),
+                "tensor {} has no place in a {family} model",
+                quoted(&tensor.name)
+            );
+            if fates[index].get() == Fate::Skipped {
+                try_push(&mut plan.skipped, index, "the list of tensors")?;
+            }
+        }
+        Ok(plan)
+    }
+
+    pub fn in_layer(self, index: usize) -> Self {
+        Self {
+            layer: Some(index),
+            ..self
         }
     }
 
-    fn key(&self, key: &str) -> String {
-        format!("{}.{key}", self.family)
+    /// The layer's index, or 0 for the whole file.
+    pub fn index(self) -> usize {
+        self.layer.unwrap_or(0)
     }
 
-    /// A setting under the family's prefix.
-    pub fn optional<T: FromValue<'a>>(&self, key: &str) -> Result<Option<T>> {
-        self.gguf.metadata().optional(&self.key(key))
+    pub fn name(self, part: &str) -> String {
+        match self.layer {
+            Some(index) => format!("blk.{index}.{part}"),
+            None => part.to_owned(),
+        }
     }
 
-    pub fn size(&self, key: &str) -> Result<usize> {
-        self.size_in(key, self.gguf.metadata().require(&self.key(key))?, MAX_SIZE)
+    fn find(self, name: &str) -> Option<(usize, &'a Tensor)> {
+        let tensor = self.gguf.tensor(&self.name(name))?;
+        Some((self.gguf.tensors().element_offset(tensor)?, tensor))
     }
 
-    fn size_or(&self, key: &str, default: usize, limit: usize) -> Result<usize> {
-        self.size_in(key, self.optional(key)?.unwrap_or(default), limit)
+    /// Whether the file has the weights called `name`.
+    pub fn has(self, name: &str) -> bool {
+        self.find(&format!("{name}.weight")).is_some()
     }
 
-    fn size_in(&self, key: &str, size: usize, limit: usize) -> Result<usize> {
-        ensure!(
-            (1..=limit).contains(&size),
-            Malformed,
-            "{} is {size}, outside 1 to {limit}",
-            self.key(key)
-        );
-        Ok(size)
-    }
-
-    /// The number of query heads, and the shape of the keys and values that they share.
-    pub fn attention_heads(&self, width: usize) -> Result<(usize, KvLayer)> {
-        let heads = self.size("attention.head_count")?;
-        let kv = KvLayer {
-            retention: Retention::Full,
-            values_in_keys: false,
-            heads: self.size_or("attention.head_count_kv", heads, MAX_SIZE)?,
-            key_len: self.size_or("attention.key_length", width / heads, MAX_HEAD_LEN)?,
-            value_len: self.size_or("attention.value_length", width / heads, MAX_HEAD_LEN)?,
-        };
-        ensure!(
-            heads.is_multiple_of(kv.heads),
-            Malformed,
-            "{heads} attention heads cannot share {} key and value heads evenly",
-            kv.heads
-        );
-        Ok((heads, kv))
-    }
-
-    pub fn rope(&self, head_len: usize, trained_len: usize) -> Result<Rope> {
-        let turned = self.size_or("rope.dimension_count", head_len, head_len)?;
-        ensure!(
-            turned.is_multiple_of(2),
-            Malformed,
-            "RoPE turns pairs, but has {turned} dimensions"
-        );
-        let scaling = match self.optional("rope.scaling.type")?.unwrap_or("linear") {
-            "none" => RopeScaling::None,
-            "linear" => RopeScaling::Linear,
-            "yarn" => RopeScaling::Yarn,
-            other => {
-                return Err(error!(
-                    Unsupported,
-                    "unsupported RoPE scaling {}",
-                    quoted(other)
-                ));
+    /// Accepts weights that the model does not need, and whatever goes with them.
+    pub fn ignore(self, name: &str) {
+        for kind in ["weight", "bias", "scale", "input_scale"] {
+            if let Some((index, _)) = self.find(&format!("{name}.{kind}")) {
+                self.fates[index].set(Fate::Skipped);
             }
-        };
-        // Writers use zero for a setting that they do not have.
-        let number = |key| Ok::<_, Error>(self.optional(key)?.filter(|&value: &f32| value != 0.0));
-        let original_len = self.optional("rope.scaling.original_context_length")?;
-        let rope = Rope {
-            pairs: turned / 2,
-            base: number("rope.freq_base")?.unwrap_or(10_000.0),
-            scaling,
-            factor: number("rope.scaling.factor")?
-                .or(number("rope.scale_linear")?)
-                .unwrap_or(1.0),
-            original_len: original_len.filter(|&len| len != 0).unwrap_or(trained_len),
-            fast_turns: number("rope.scaling.yarn_beta_fast")?.unwrap_or(32.0),
-            slow_turns: number("rope.scaling.yarn_beta_slow")?.unwrap_or(1.0),
-            whole_pairs: self.optional("rope.scaling.yarn_truncate")?.unwrap_or(true),
-            gain: number("rope.scaling.attn_factor")?.unwrap_or(1.0),
-            divisors: self.optional_vector("rope_freqs.weight", turned / 2)?,
-        };
-        rope.check()
-            .map_err(|error| Error::new(ErrorKind::Malformed, error.message()))?;
-        Ok(rope)
+        }
     }
 
-    fn tensor(&self, name: &str, dims: &[usize]) -> Result<&'a Tensor> {
-        let tensor = (self.gguf.tensor(name)).ok_or_else(|| {
+    /// Accepts every tensor of some layers.
+    pub fn ignore_layers(self, layers: std::ops::Range<usize>) {
+        let layer = |name: &str| name.strip_prefix("blk.")?.split_once('.')?.0.parse().ok();
+        for (tensor, fate) in self.gguf.tensors().iter().zip(self.fates) {
+            if layer(&tensor.name).is_some_and(|layer: usize| layers.contains(&layer)) {
+                fate.set(Fate::Skipped);
+            }
+        }
+    }
+
+    /// A whole tensor, as the rows of one matrix.
+    fn tensor(self, name: &str, dims: &[usize]) -> Result<Matrix> {
+        let (found, name) = (self.find(name), self.name(name));
+        let (index, tensor) = found.ok_or_else(|| {
             error!(
                 Malformed,
                 "tensor '{name}' is missing; it should have shape {dims:?}"
@@ -156,104 +128,95 @@ impl<'a> Loader<'a> {
             "tensor '{name}' has the unsupported type {}",
             tensor.ty
         );
-        self.used.borrow_mut().insert(&tensor.name);
-        Ok(tensor)
-    }
-
-    fn has(&self, name: &str) -> bool {
-        self.gguf.tensor(name).is_some()
-    }
-
-    fn matrix(&self, name: &str, columns: usize, rows: usize) -> Result<Matrix> {
-        let tensor = self.tensor(name, &[columns, rows])?;
+        self.fates[index].set(Fate::Used);
+        let rows = dims[1..].iter().product();
         Ok(Matrix {
-            ty: tensor.ty,
-            rows,
-            columns,
-            data: tensor.data.clone(),
-            stored_scale: 1.0,
-            scale: 1.0,
-            origin: self
-                .gguf
-                .tensors()
-                .element_offset(tensor)
-                .map(|tensor| Origin {
-                    tensor,
-                    first_row: 0,
-                }),
+            origin: Some(Origin {
+                tensor: index,
+                first_row: 0,
+            }),
+            ..Matrix::new(tensor.ty, rows, dims[0], tensor.data.clone())
         })
     }
 
-    /// `matrix` with the factor that NVFP4 files keep beside the weights called `name`.
-    fn scaled(&self, name: &str, matrix: Matrix) -> Result<Matrix> {
-        // This one is for rounding activations to four bits, which we never do.
-        self.optional_vector(&format!("{name}.input_scale"), 1)?;
-        let name = format!("{name}.scale");
-        let scale = self.optional_vector(&name, 1)?.map_or(1.0, |one| one[0]);
-        ensure!(scale.is_finite(), Malformed, "tensor '{name}' is {scale}");
-        Ok(Matrix {
-            stored_scale: scale,
-            ..matrix
-        })
-    }
-
-    /// Vectors are copied, since they are tiny and the file may not align them.
-    fn vector(&self, name: &str, len: usize) -> Result<Vec<f32>> {
-        let tensor = self.tensor(name, &[len])?;
-        let mut values = try_filled(0.0, len, name)?;
-        dequantize(tensor.ty, &tensor.data, &mut values)?;
+    /// A copy of a small tensor, which the file may not align.
+    pub fn floats(self, name: &str, dims: &[usize]) -> Result<Vec<f32>> {
+        let matrix = self.tensor(name, dims)?;
+        let mut values = try_filled(0.0, matrix.rows * matrix.columns, name)?;
+        dequantize(matrix.ty, &matrix.data, &mut values)?;
         Ok(values)
     }
 
-    fn optional_vector(&self, name: &str, len: usize) -> Result<Option<Vec<f32>>> {
-        self.has(name).then(|| self.vector(name, len)).transpose()
+    pub fn optional_vector(self, name: &str, len: usize) -> Result<Option<Vec<f32>>> {
+        self.find(name)
+            .map(|_| self.floats(name, &[len]))
+            .transpose()
     }
 
-    /// The token embeddings, whose rows give the size of the vocabulary.
-    pub fn embeddings(&self, width: usize) -> Result<Matrix> {
-        const NAME: &str = "token_embd.weight";
-        let rows = self
-            .gguf
-            .tensor(NAME)
-            .map(|tensor| tensor.dims.get(1).copied().unwrap_or(1));
-        let rows = rows.ok_or_else(|| error!(Malformed, "tensor '{NAME}' is missing"))?;
+    /// The rows of the weights called `name`, for those whose size no key gives.
+    pub fn rows(self, name: &str, columns: usize) -> Result<usize> {
+        let name = format!("{name}.weight");
+        let (found, name) = (self.find(&name), self.name(&name));
+        let (_, tensor) = found.ok_or_else(|| {
+            error!(
+                Malformed,
+                "tensor '{name}' is missing; it should have rows of {columns}"
+            )
+        })?;
+        let rows = tensor.dims.get(1).copied().unwrap_or(1);
         ensure!(
             (1..=MAX_SIZE).contains(&rows),
             Malformed,
-            "tensor '{NAME}' has {rows} rows, outside 1 to {MAX_SIZE}"
+            "tensor '{name}' has {rows} rows, outside 1 to {MAX_SIZE}"
         );
-        self.matrix(NAME, width, rows)
+        Ok(rows)
     }
 
-    pub fn output_or_tied(&self, embeddings: &Matrix) -> Result<Matrix> {
-        const NAME: &str = "output.weight";
-        let matrix = if self.has(NAME) {
-            self.matrix(NAME, embeddings.columns, embeddings.rows)?
-        } else {
-            embeddings.clone()
-        };
-        self.scaled("output", matrix)
+    /// Weights with no scale or bias.
+    pub fn table(self, name: &str, columns: usize, rows: usize) -> Result<Matrix> {
+        self.tensor(&format!("{name}.weight"), &[columns, rows])
     }
 
-    pub fn affine(&self, name: &str, columns: usize, rows: usize) -> Result<Affine> {
+    /// The factors that a file may keep beside the `count` matrices called `name`.
+    fn scales(self, name: &str, count: usize) -> Result<Option<Vec<f32>>> {
+        // This one is for rounding activations to four bits, which we never do.
+        self.optional_vector(&format!("{name}.input_scale"), count)?;
+        let name = format!("{name}.scale");
+        let scales = self.optional_vector(&name, count)?;
+        match scales.iter().flatten().find(|scale| !scale.is_finite()) {
+            Some(scale) => Err(error!(
+                Malformed,
+                "tensor '{}' holds {scale}",
+                self.name(&name)
+            )),
+            None => Ok(scales),
+        }
+    }
+
+    /// `matrix`, with any scale and bias of the weights called `name`.
+    pub fn complete(self, name: &str, matrix: Matrix) -> Result<Affine> {
+        let stored_scale = self.scales(name, 1)?.map_or(1.0, |one| one[0]);
         Ok(Affine {
-            matrix: self.scaled(name, self.matrix(&format!("{name}.weight"), columns, rows)?)?,
-            bias: self.optional_vector(&format!("{name}.bias"), rows)?,
+            bias: self.optional_vector(&format!("{name}.bias"), matrix.rows)?,
+            matrix: Matrix {
+                stored_scale,
+                ..matrix
+            },
         })
     }
 
-    /// A layer's query, key and value projections, whether the file has them apart or stacked.
-    pub fn qkv(&self, layer: usize, columns: usize, rows: [usize; 3]) -> Result<[Affine; 3]> {
-        let affine =
-            |part: &str, rows| self.affine(&format!("blk.{layer}.attn_{part}"), columns, rows);
-        if !self.has(&format!("blk.{layer}.attn_qkv.weight")) {
-            return Ok([
-                affine("q", rows[0])?,
-                affine("k", rows[1])?,
-                affine("v", rows[2])?,
-            ]);
-        }
-        let Affine { matrix, bias } = affine("qkv", rows.iter().sum())?;
+    pub fn affine(self, name: &str, columns: usize, rows: usize) -> Result<Affine> {
+        self.complete(name, self.table(name, columns, rows)?)
+    }
+
+    /// Projections of one input that lie one after another in the weights called `name`.
+    pub fn stacked<const N: usize>(
+        self,
+        name: &str,
+        columns: usize,
+        rows: [usize; N],
+    ) -> Result<[Affine; N]> {
+        let Affine { matrix, bias } = self.affine(name, columns, rows.iter().sum())?;
         let mut end = 0;
         Ok(rows.map(|rows| {
             let start = end;
@@ -265,19 +228,65 @@ impl<'a> Loader<'a> {
         }))
     }
 
+    /// Projections with the given names and rows, which a file may have together in `stack`.
+    pub fn stacked_or_apart<const N: usize>(
+        self,
+        stack: &str,
+        columns: usize,
+        parts: [(&str, usize); N],
+    ) -> Result<[Affine; N]> {
+        if !self.has(stack) {
+            let apart = parts
+                .iter()
+                .map(|&(name, rows)| self.affine(name, columns, rows));
+            let apart = apart.collect::<Result<Vec<_>>>()?.try_into();
+            return apart.map_err(|_| error!(Internal, "a projection was lost"));
+        }
+        let mut stacked = self.stacked(stack, columns, parts.map(|(_, rows)| rows))?;
+        // Some files stack the weights but not the biases.
+        for (affine, (name, rows)) in stacked.iter_mut().zip(parts) {
+            if affine.bias.is_none() {
+                affine.bias = self.optional_vector(&format!("{name}.bias"), rows)?;
+            }
+        }
+        Ok(stacked)
+    }
+
+    /// The `count` matrices of one tensor: one for each head or expert.
+    pub fn matrices(
+        self,
+        name: &str,
+        columns: usize,
+        rows: usize,
+        count: usize,
+    ) -> Result<Vec<Matrix>> {
+        let all = self.tensor(&format!("{name}.weight"), &[columns, rows, count])?;
+        let scales = self.scales(name, count)?;
+        let mut matrices = try_with_capacity(count, name)?;
+        matrices.extend((0..count).map(|index| Matrix {
+            stored_scale: scales.as_ref().map_or(1.0, |scales| scales[index]),
+            ..all.slice(index * rows..(index + 1) * rows)
+        }));
+        Ok(matrices)
+    }
+
+    pub fn gains(self, name: &str, len: usize) -> Result<Vec<f32>> {
+        self.floats(&format!("{name}.weight"), &[len])
+    }
+
+    /// An RMS norm with the file's epsilon.
+    pub fn norm_with(self, gains: Vec<f32>) -> Result<Norm> {
+        let epsilon = self.epsilon("attention.layer_norm_rms_epsilon")?;
+        Ok(Norm { gains, epsilon })
+    }
+
+    pub fn norm(self, name: &str, len: usize) -> Result<Norm> {
+        self.norm_with(self.gains(name, len)?)
+    }
+
     /// `value` after the RMS norm called `name`.
-    pub fn normed(&self, value: Value, name: &str) -> Result<Input> {
-        let key = self.key("attention.layer_norm_rms_epsilon");
-        let epsilon: f32 = self.gguf.metadata().require(&key)?;
-        ensure!(
-            epsilon >= 0.0 && epsilon.is_finite(),
-            Malformed,
-            "{key} is {epsilon}"
-        );
-        let gains = self.vector(&format!("{name}.weight"), value.width)?;
-        Ok(Input {
-            value,
-            norm: Some(Norm { gains, epsilon }),
-        })
+    pub fn normed(self, value: Value, name: &str) -> Result<Input> {
+        let norm = Some(self.norm(name, value.width)?);
+        Ok(Input { value, norm })
     }
 }

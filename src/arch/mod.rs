@@ -1,19 +1,22 @@
-//! Model families. Each is one file that reads a GGUF and emits a plan.
+//! From a GGUF file to a plan: the families, and the blocks that they are built from.
 
 pub(crate) mod adapter;
-mod llama;
+mod attention;
+mod families;
+mod feed_forward;
 mod loader;
+mod network;
+mod recurrent;
+mod settings;
 
+use attention::Attention;
+use families::FAMILIES;
 use loader::Loader;
+use network::Network;
 
 use crate::error::{Result, error};
 use crate::gguf::{Gguf, quoted};
 use crate::plan::Plan;
-
-type Family = fn(&Loader) -> Result<Plan>;
-
-/// By the value of `general.architecture`.
-const FAMILIES: [(&str, Family); 1] = [("llama", llama::plan)];
 
 pub(crate) fn plan(gguf: &Gguf, architecture: &str) -> Result<Plan> {
     let (name, family) = FAMILIES
@@ -27,8 +30,5 @@ pub(crate) fn plan(gguf: &Gguf, architecture: &str) -> Result<Plan> {
                 quoted(architecture)
             )
         })?;
-    let loader = Loader::new(gguf, name);
-    let plan = family(&loader)?;
-    loader.check_all_used()?;
-    Ok(plan)
+    Loader::read_all(gguf, name, *family)
 }

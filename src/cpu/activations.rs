@@ -258,7 +258,7 @@ impl Destinations<'_> {
 }
 
 #[inline(always)]
-fn inverse_rms<S: Simd>(s: S, row: &[f32], epsilon: f32) -> f32 {
+pub fn inverse_rms<S: Simd>(s: S, row: &[f32], epsilon: f32) -> f32 {
     let (groups, rest) = row.as_chunks::<32>();
     let mut sums = [s.splat(0.0); 4];
     for group in groups {

@@ -1,27 +1,36 @@
 //! Walks a plan's operations, on the caller's thread, and hands each to its kernel.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::attention::Attention;
+use super::elementwise;
 use super::kv::KvStore;
 use super::linear::{Products, Projection};
 use super::recurrent::Recurrent;
 use super::rope::Angles;
+use super::rows::Rows;
 use super::workers::Workers;
-use crate::backend::{Backend, Batch, Limits, Pass, Run};
-use crate::error::Result;
+use crate::backend::{Backend, Batch, Limits, Output, Pass};
+use crate::cache::Cache;
+use crate::error::{Result, ensure, error};
 use crate::os::{Reserved, Team};
-use crate::plan::{Input, Lora, MAX_PROJECTIONS, Mode, Op, Plan, Rotation, Value};
+use crate::plan::{Index, Lora, MAX_PROJECTIONS, Matrix, Mode, Op, Plan, Rotation, Value};
 use crate::profile::Profile;
 use crate::simd::Target;
 
 pub(crate) struct Cpu {
     plan: Arc<Plan>,
+    kernels: Kernels,
+    /// The inputs and outputs of the pooler's dense layers, which take turns.
+    pooled: [Reserved<f32>; 2],
+}
+
+/// What the operations work with.
+struct Kernels {
     workers: Workers,
-    slots: Vec<Reserved<f32>>,
+    rows: Rows,
     products: Products,
-    angles: Angles,
+    angles: Vec<Angles>,
     kv: KvStore,
     attention: Attention,
     recurrent: Recurrent,
@@ -30,219 +39,282 @@ pub(crate) struct Cpu {
 impl Cpu {
     pub fn new(
         plan: Arc<Plan>,
-        mut rotations: Vec<Rotation>,
+        rotations: Vec<Rotation>,
         limits: Limits,
         target: Target,
     ) -> Result<Self> {
-        let Limits {
-            batch_len, threads, ..
-        } = limits;
-        let slot =
-            |&width: &usize| Ok(Reserved::new(&[batch_len, width], "scratch")?.with_huge_pages());
+        let angles = |rotation| Angles::new(rotation, limits.batch_len);
+        let widest = plan
+            .pooler
+            .dense
+            .iter()
+            .map(|dense| dense.matrix.rows)
+            .max();
+        let pooled = || Reserved::new(&[limits.batch_len, widest.unwrap_or(0)], "pooled vectors");
         Ok(Self {
-            workers: Workers {
-                team: Team::new(threads)?,
-                target,
+            kernels: Kernels {
+                workers: Workers {
+                    team: Team::new(limits.threads)?,
+                    target,
+                },
+                rows: Rows::new(&plan, limits)?,
+                products: Products::new(&plan, limits)?,
+                angles: rotations.into_iter().map(angles).collect::<Result<_>>()?,
+                kv: KvStore::new(&plan, limits)?,
+                attention: Attention::new(&plan, limits)?,
+                recurrent: Recurrent::new(&plan, limits)?,
             },
-            slots: plan.slot_widths.iter().map(slot).collect::<Result<_>>()?,
-            products: Products::new(&plan, limits)?,
-            angles: Angles::new(rotations.remove(0), batch_len)?,
-            kv: KvStore::new(&plan, limits)?,
-            attention: Attention::new(&plan, limits)?,
-            recurrent: Recurrent::new(&plan, limits)?,
+            pooled: [pooled()?, pooled()?],
             plan,
         })
     }
 }
 
 impl Backend for Cpu {
-    fn project(&mut self, _pooled: &[f32], _out: &mut [f32]) -> Result<()> {
-        todo!("arch")
+    fn run(&mut self, pass: &Pass, out: &mut [f32], profile: &mut Profile) -> Result<()> {
+        let Self { plan, kernels, .. } = self;
+        profile.record("between passes");
+        kernels.start(plan, pass)?;
+        profile.record("embed");
+        for op in &plan.ops {
+            kernels.run(op, pass.batch.cache)?;
+            profile.record(op.name());
+            if kernels.rows.is_empty() {
+                return Ok(());
+            }
+        }
+        kernels.finish(plan, pass.output, out)?;
+        profile.record(match pass.output {
+            Output::Logits => "logits",
+            Output::State => "final state",
+        });
+        Ok(())
+    }
+
+    fn project(&mut self, pooled: &[f32], out: &mut [f32]) -> Result<()> {
+        let Kernels {
+            workers, products, ..
+        } = &mut self.kernels;
+        let count = pooled.len() / self.plan.last.value.width;
+        for (index, dense) in self.plan.pooler.dense.iter().enumerate() {
+            self.pooled.swap(0, 1);
+            let [result, earlier] = &mut self.pooled;
+            let input = match index {
+                0 => pooled,
+                _ => &earlier[..count * dense.matrix.columns],
+            };
+            let result = Projection::new(dense, &mut result[..count * dense.matrix.rows]);
+            products.project(workers, (input, None), [result], Mode::Set);
+        }
+        out.copy_from_slice(&self.pooled[0][..out.len()]);
+        Ok(())
     }
 
     fn set_adapters(&mut self, adapters: &[(Arc<Lora>, f32)]) -> Result<()> {
-        self.products.set_adapters(adapters)
+        self.kernels.products.set_adapters(adapters)
+    }
+}
+
+impl Kernels {
+    fn start(&mut self, plan: &Plan, pass: &Pass) -> Result<()> {
+        self.workers.team.set_active(pass.threads);
+        self.rows.start(pass);
+        for angles in &mut self.angles {
+            angles.start_pass(&mut self.workers, self.rows.tokens.positions());
+        }
+        self.look_up(&plan.embeddings, Index::Token, plan.input)
     }
 
-    fn run(&mut self, pass: &Pass, logits: &mut [f32], profile: &mut Profile) -> Result<()> {
+    fn look_up(&mut self, table: &Matrix, index: Index, out: Value) -> Result<()> {
+        let [rows] = self.rows.values.get([out]);
+        let (indices, name) = match index {
+            Index::Token => (self.rows.tokens.ids(), "token"),
+            Index::Position => (self.rows.tokens.positions(), "position"),
+        };
+        for (&index, row) in indices.iter().zip(rows.chunks_exact_mut(out.width)) {
+            ensure!(
+                index < table.rows,
+                InvalidArgument,
+                "{name} {index} is past the {} that the model knows",
+                table.rows
+            );
+            self.products
+                .look_up(&mut self.workers, table, index, row)?;
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, plan: &Plan, output: Output, out: &mut [f32]) -> Result<()> {
+        let (workers, norm) = (&mut self.workers, plan.last.norm.as_ref());
+        let [x] = self.rows.values.get([plan.last.value]);
+        match output {
+            Output::State => {
+                out.copy_from_slice(x);
+                if let Some(norm) = norm {
+                    elementwise::normalise(workers, out, norm);
+                }
+            }
+            Output::Logits => {
+                let head = plan
+                    .head
+                    .as_ref()
+                    .ok_or_else(|| error!(InvalidArgument, "an embedding model gives no logits"))?;
+                self.products
+                    .project(workers, (x, norm), [Projection::new(head, out)], Mode::Set);
+                if let Some(cap) = plan.logit_cap {
+                    elementwise::cap(workers, out, cap);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn run(&mut self, op: &Op, cache: &Cache) -> Result<()> {
         let Self {
-            plan,
             workers,
-            slots,
+            rows,
             products,
             angles,
             kv,
             attention,
             recurrent,
         } = self;
-        profile.record("between passes");
-        workers.team.set_active(pass.threads);
-        let mut values = Values {
-            slots,
-            tokens: 0..pass.tokens.len(),
+        let Rows { values, tokens } = rows;
+        let batch = Batch {
+            runs: tokens.runs(),
+            cache,
         };
-        let [input] = values.rows([plan.input]);
-        for (&token, row) in pass
-            .tokens
-            .iter()
-            .zip(input.chunks_exact_mut(plan.input.width))
-        {
-            products.look_up(workers, &plan.embeddings, token as usize, row)?;
-        }
-        angles.start_pass(pass.batch.runs[0].first_position, pass.tokens.len());
-        profile.record("embed");
-
-        for op in &plan.ops {
-            let (first_token, tokens) = (values.tokens.start, values.tokens.len());
-            let run = pass.batch.runs[0];
-            let runs = &[Run {
-                len: tokens,
-                first_slot: run.first_slot + first_token,
-                ..run
-            }];
-            let batch = Batch { runs, ..pass.batch };
-            match op {
-                Op::Linear { input, outputs } => {
-                    let mut wanted = [None; 1 + MAX_PROJECTIONS];
-                    wanted[0] = Some(input.value);
-                    for (wanted, (_, out)) in wanted[1..].iter_mut().zip(outputs) {
-                        *wanted = Some(*out);
-                    }
-                    let [x, outs @ ..] = values.optional_rows(wanted);
-                    let projections = outputs
-                        .iter()
-                        .zip(outs)
-                        .map(|((weights, _), out)| Projection::new(weights, out));
-                    products.project(workers, (x, input.norm.as_ref()), projections, Mode::Set);
+        match op {
+            Op::Linear { input, outputs } => {
+                let mut wanted = [None; 1 + MAX_PROJECTIONS];
+                wanted[0] = Some(input.value);
+                for (wanted, (_, out)) in wanted[1..].iter_mut().zip(outputs) {
+                    *wanted = Some(*out);
                 }
-                Op::AddLinear {
-                    input,
-                    weights,
-                    sum,
-                } => {
-                    let [x, sum] = values.rows([input.value, *sum]);
-                    products.project(
-                        workers,
-                        (x, input.norm.as_ref()),
-                        [Projection::new(weights, sum)],
-                        Mode::Add,
-                    );
-                }
-                Op::GatedLinear {
-                    input,
-                    activation,
-                    gate,
-                    up,
-                    out,
-                } => {
-                    let [x, out] = values.rows([input.value, *out]);
-                    products.project_gated(
-                        workers,
-                        (x, input.norm.as_ref()),
-                        (gate, *activation),
-                        Projection::new(up, out),
-                    );
-                }
-                Op::Rope { value, head_len } => {
-                    let [rows] = values.rows([*value]);
-                    angles.rotate(workers, rows, value.width, *head_len, first_token);
-                }
-                Op::StoreKv {
-                    layer,
-                    keys,
-                    values: stored,
-                } => {
-                    let [keys, stored] = values.rows([*keys, *stored]);
-                    kv.store(workers, *layer, batch, [keys, stored]);
-                }
-                Op::Attend {
-                    queries,
-                    attend,
-                    out,
-                } => {
-                    let [queries, out] = values.rows([*queries, *out]);
-                    attention.run(workers, kv, attend, batch, queries, out);
-                }
-                Op::HeadLinear { input, heads, out } => {
-                    let [x, out] = values.rows([*input, *out]);
-                    products.project_heads(workers, x, heads, out);
-                }
-                Op::Experts {
-                    input,
+                let [x, outs @ ..] = values.get_optional(wanted);
+                let projections = outputs
+                    .iter()
+                    .zip(outs)
+                    .map(|((weights, _), out)| Projection::new(weights, out));
+                products.project(workers, (x, input.norm.as_ref()), projections, Mode::Set);
+            }
+            Op::AddLinear {
+                input,
+                weights,
+                sum,
+            } => {
+                let [x, sum] = values.get([input.value, *sum]);
+                products.project(
+                    workers,
+                    (x, input.norm.as_ref()),
+                    [Projection::new(weights, sum)],
+                    Mode::Add,
+                );
+            }
+            Op::GatedLinear {
+                input,
+                activation,
+                gate,
+                up,
+                out,
+            } => {
+                let [x, out] = values.get([input.value, *out]);
+                products.project_gated(
+                    workers,
+                    (x, input.norm.as_ref()),
+                    (gate, *activation),
+                    Projection::new(up, out),
+                );
+            }
+            Op::Map { value, maps } => {
+                let [rows] = values.get([*value]);
+                elementwise::map(workers, rows, tokens.positions(), maps);
+            }
+            Op::Combine {
+                value,
+                combination,
+                other,
+            } => {
+                let [rows, other] = values.get([*value, *other]);
+                elementwise::combine(workers, rows, *combination, other);
+            }
+            Op::Copy {
+                from,
+                to,
+                heads,
+                len,
+            } => {
+                let [source, rows] = values.get([from.value, to.value]);
+                elementwise::copy(workers, (source, *from), (rows, *to), *heads, *len);
+            }
+            Op::LookUp { table, index, out } => self.look_up(table, *index, *out)?,
+            Op::Rope {
+                value,
+                rope,
+                head_len,
+                start,
+            } => {
+                let [rows] = values.get([*value]);
+                angles[*rope].rotate(workers, rows, value.width, *head_len, *start);
+            }
+            Op::StoreKv {
+                layer,
+                keys,
+                values: stored,
+            } => {
+                let [keys, stored] = values.get([*keys, *stored]);
+                kv.store(workers, *layer, batch, [keys, stored]);
+            }
+            Op::Attend {
+                queries,
+                attend,
+                out,
+            } => {
+                let [queries, out] = values.get([*queries, *out]);
+                attention.run(workers, kv, attend, batch, queries, out);
+            }
+            Op::HeadLinear { input, heads, out } => {
+                let [x, out] = values.get([*input, *out]);
+                products.project_heads(workers, x, heads, out);
+            }
+            Op::Experts {
+                input,
+                scores,
+                mixture,
+                mode,
+                out,
+            } => {
+                let [x, scores, out] = values.get([input.value, *scores, *out]);
+                products.mix_experts(
+                    workers,
+                    (x, input.norm.as_ref()),
                     scores,
                     mixture,
-                    mode,
+                    *mode,
                     out,
-                } => {
-                    let [x, scores, out] = values.rows([input.value, *scores, *out]);
-                    products.mix_experts(
-                        workers,
-                        (x, input.norm.as_ref()),
-                        scores,
-                        mixture,
-                        *mode,
-                        out,
-                    );
-                }
-                Op::Convolve { value, convolution } => {
-                    let [rows] = values.rows([*value]);
-                    recurrent.convolve(workers, convolution, batch, rows);
-                }
-                Op::DeltaRule {
-                    input,
-                    alphas,
-                    betas,
-                    rule,
-                    out,
-                } => {
-                    let [x, alphas, betas, out] = values.rows([*input, *alphas, *betas, *out]);
-                    recurrent.delta_rule(workers, rule, batch, [x, alphas, betas], out);
-                }
-                Op::KeepOutputs if logits.is_empty() => return Ok(()),
-                Op::KeepOutputs => {
-                    values.tokens.start = values.tokens.end - logits.len() / plan.vocab_size()
-                }
+                );
             }
-            profile.record(op.name());
+            Op::Convolve { value, convolution } => {
+                let [rows] = values.get([*value]);
+                recurrent.convolve(workers, convolution, batch, rows);
+            }
+            Op::DeltaRule {
+                input,
+                alphas,
+                betas,
+                rule,
+                out,
+            } => {
+                let [x, alphas, betas, out] = values.get([*input, *alphas, *betas, *out]);
+                recurrent.delta_rule(workers, rule, batch, [x, alphas, betas], out);
+            }
+            Op::KeepOutputs { live } => {
+                for angles in angles {
+                    angles.keep_outputs(tokens.runs());
+                }
+                rows.keep_outputs(live);
+            }
         }
-        let (Input { value, norm }, Some(matrix)) = (&plan.last, &plan.head) else {
-            todo!("arch")
-        };
-        let [x] = values.rows([*value]);
-        products.project(
-            workers,
-            (x, norm.as_ref()),
-            [Projection::unbiased(matrix, logits)],
-            Mode::Set,
-        );
-        profile.record("logits");
         Ok(())
-    }
-}
-
-/// The scratch slots, and the tokens that are still being computed.
-struct Values<'a> {
-    slots: &'a mut [Reserved<f32>],
-    tokens: Range<usize>,
-}
-
-impl Values<'_> {
-    fn rows<const N: usize>(&mut self, values: [Value; N]) -> [&mut [f32]; N] {
-        self.optional_rows(values.map(Some))
-    }
-
-    /// The rows of values that are alive together, and so in different slots.
-    fn optional_rows<const N: usize>(&mut self, values: [Option<Value>; N]) -> [&mut [f32]; N] {
-        let mut rows: [&mut [f32]; N] = std::array::from_fn(|_| Default::default());
-        for (slot, floats) in self.slots.iter_mut().enumerate() {
-            let found = values.iter().enumerate().find_map(|(index, value)| {
-                Some((index, value.filter(|value| value.slot == slot)?))
-            });
-            if let Some((index, value)) = found {
-                rows[index] =
-                    &mut floats[self.tokens.start * value.width..self.tokens.end * value.width];
-            }
-        }
-        rows
     }
 }

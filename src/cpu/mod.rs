@@ -6,6 +6,7 @@
 mod activations;
 mod attention;
 mod disjoint;
+mod elementwise;
 mod executor;
 mod kv;
 mod linear;
@@ -15,6 +16,7 @@ mod measure;
 mod nonlinear;
 mod recurrent;
 mod rope;
+mod rows;
 mod weighted_sum;
 mod workers;
 

@@ -1,14 +1,15 @@
 //! Turns queries and keys by their positions.
-#![allow(unsafe_code)]
 
-use super::disjoint::Disjoint;
+use super::elementwise::for_rows;
+use super::rows::move_outputs_up;
 use super::workers::Workers;
+use crate::backend::Run;
 use crate::error::Result;
 use crate::os::Reserved;
-use crate::plan::Rotation;
+use crate::plan::{Pairing, Rotation};
 use crate::simd::{Simd, dispatch};
 
-/// The cosines and sines of one pass, which every layer shares.
+/// The cosines and sines of one pass, which many layers share.
 pub struct Angles {
     rotation: Rotation,
     /// `[token][pair]`.
@@ -23,49 +24,69 @@ impl Angles {
         })
     }
 
-    pub fn start_pass(&mut self, first_position: usize, tokens: usize) {
-        for (token, angles) in self
-            .table
-            .chunks_exact_mut(self.rotation.pairs())
-            .take(tokens)
-            .enumerate()
-        {
-            self.rotation.at(first_position + token, angles);
-        }
+    pub fn start_pass(&mut self, workers: &mut Workers, positions: &[usize]) {
+        let pairs = self.rotation.pairs();
+        let table = &mut self.table[..positions.len() * pairs];
+        for_rows(workers, table, pairs, |token, angles| {
+            self.rotation.at(positions[token], angles)
+        });
     }
 
-    /// Turns each head of `rows`, which start at the pass's `first_token`.
+    /// Drops the angles of the tokens that want no output.
+    pub fn keep_outputs(&mut self, runs: &[Run]) {
+        move_outputs_up(&mut self.table, self.rotation.pairs(), runs);
+    }
+
+    /// Turns each head of `rows`, from its column `start`.
     pub fn rotate(
         &self,
         workers: &mut Workers,
         rows: &mut [f32],
         width: usize,
         head_len: usize,
-        first_token: usize,
+        start: usize,
     ) {
-        let (tokens, pairs, target) = (rows.len() / width, self.rotation.pairs(), workers.target);
-        let rows = Disjoint::new(rows);
-        workers.for_runs(tokens, width, |tokens, _| {
-            for token in tokens {
-                let angles = &self.table[(first_token + token) * pairs..][..pairs];
-                // SAFETY: each token belongs to one run.
-                let row = unsafe { rows.part(token * width, width) };
-                dispatch!(target, s => rotate_row(s.base(), row, head_len, angles));
-            }
+        let (pairs, pairing, target) =
+            (self.rotation.pairs(), self.rotation.pairing, workers.target);
+        for_rows(workers, rows, width, |token, row| {
+            let angles = &self.table[token * pairs..][..pairs];
+            let heads = row
+                .chunks_exact_mut(head_len)
+                .map(|head| &mut head[start..][..2 * pairs]);
+            dispatch!(target, s => rotate_heads(s.base(), heads, pairing, angles));
         });
     }
 }
 
-fn rotate_row<S: Simd>(s: S, row: &mut [f32], head_len: usize, angles: &[[f32; 2]]) {
+fn rotate_heads<'a, S: Simd>(
+    s: S,
+    heads: impl Iterator<Item = &'a mut [f32]>,
+    pairing: Pairing,
+    angles: &[[f32; 2]],
+) {
     s.vectorize(
         #[inline(always)]
         move || {
-            for head in row.chunks_exact_mut(head_len) {
-                for (pair, &[cos, sin]) in head.as_chunks_mut().0.iter_mut().zip(angles) {
-                    let [x, y] = *pair;
-                    *pair = [x * cos - y * sin, x * sin + y * cos];
+            for head in heads {
+                match pairing {
+                    Pairing::Neighbours => {
+                        for (pair, angle) in head.as_chunks_mut().0.iter_mut().zip(angles) {
+                            *pair = turned(*pair, *angle);
+                        }
+                    }
+                    Pairing::Halves => {
+                        let (xs, ys) = head.split_at_mut(angles.len());
+                        for ((x, y), angle) in xs.iter_mut().zip(ys).zip(angles) {
+                            [*x, *y] = turned([*x, *y], *angle);
+                        }
+                    }
                 }
             }
         },
     );
+}
+
+#[inline(always)]
+fn turned([x, y]: [f32; 2], [cos, sin]: [f32; 2]) -> [f32; 2] {
+    [x * cos - y * sin, x * sin + y * cos]
 }

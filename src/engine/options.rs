@@ -92,12 +92,13 @@ impl ContextOptions {
         Ok(len)
     }
 
-    pub(super) fn rotations(&self, plan: &Plan, _context_len: usize) -> Result<Vec<Rotation>> {
-        Ok(vec![self.rope_for(plan).rotation()?])
+    pub(super) fn rotations(&self, plan: &Plan, context_len: usize) -> Result<Vec<Rotation>> {
+        let first = plan.ropes.first().map(|rope| self.applied_to(rope.clone()));
+        let ropes = first.iter().chain(plan.ropes.iter().skip(1));
+        ropes.map(|rope| rope.rotation(context_len)).collect()
     }
 
-    fn rope_for(&self, plan: &Plan) -> Rope {
-        let rope = plan.rope.clone();
+    fn applied_to(&self, rope: Rope) -> Rope {
         // A factor from the caller must have an effect, even on a file that asks for no scaling.
         let stretch_anyway = self.rope_factor.is_some() && rope.scaling == RopeScaling::None;
         let scaling = if stretch_anyway {

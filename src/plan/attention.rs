@@ -9,7 +9,7 @@ pub(crate) enum Retention {
     Window(usize),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct KvLayer {
     pub retention: Retention,
     pub heads: usize,

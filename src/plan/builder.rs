@@ -1,8 +1,8 @@
 //! Collects a model's operations, then shares scratch slots between values by liveness.
 
 use super::{
-    Activation, Affine, Attend, Input, KvLayer, MAX_PROJECTIONS, Matrix, Op, Plan, Pooler, Rope,
-    Sight, Value,
+    Activation, Affine, Attend, Columns, Combination, Index, Input, KvLayer, MAX_PROJECTIONS, Map,
+    Matrix, Op, Plan, Pooler, Rope, Value,
 };
 
 /// Until [`PlanBuilder::finish`], each value has a slot of its own.
@@ -10,6 +10,8 @@ pub(crate) struct PlanBuilder {
     embeddings: Matrix,
     ops: Vec<Op>,
     kv_layers: Vec<KvLayer>,
+    state_lens: Vec<usize>,
+    ropes: Vec<Rope>,
     values: usize,
 }
 
@@ -20,6 +22,8 @@ impl PlanBuilder {
             embeddings,
             ops: Vec::new(),
             kv_layers: Vec::new(),
+            state_lens: Vec::new(),
+            ropes: Vec::new(),
             values: 1,
         };
         let input = builder.input();
@@ -33,7 +37,38 @@ impl PlanBuilder {
         }
     }
 
-    fn value(&mut self, width: usize) -> Value {
+    pub fn embeddings(&self) -> &Matrix {
+        &self.embeddings
+    }
+
+    pub fn kv_layers(&self) -> &[KvLayer] {
+        &self.kv_layers
+    }
+
+    pub fn ropes(&self) -> &[Rope] {
+        &self.ropes
+    }
+
+    /// Adds a layer to the cache, and gives its index.
+    pub fn add_kv_layer(&mut self, shape: KvLayer) -> usize {
+        self.kv_layers.push(shape);
+        self.kv_layers.len() - 1
+    }
+
+    /// Adds a recurrent state of `len` floats, and gives its index.
+    pub fn add_state(&mut self, len: usize) -> usize {
+        self.state_lens.push(len);
+        self.state_lens.len() - 1
+    }
+
+    /// Adds a table of angles, and gives its index.
+    pub fn add_rope(&mut self, rope: Rope) -> usize {
+        self.ropes.push(rope);
+        self.ropes.len() - 1
+    }
+
+    /// A new value, which an operation has yet to set.
+    pub fn value(&mut self, width: usize) -> Value {
         self.values += 1;
         Value {
             slot: self.values - 1,
@@ -41,31 +76,32 @@ impl PlanBuilder {
         }
     }
 
+    pub fn push(&mut self, op: Op) {
+        self.ops.push(op);
+    }
+
     pub fn linear<const N: usize>(&mut self, input: Input, weights: [Affine; N]) -> [Value; N] {
         const { assert!(N <= MAX_PROJECTIONS) };
         let values = weights
             .each_ref()
             .map(|weights| self.value(weights.matrix.rows));
-        self.ops.push(Op::Linear {
+        self.push(Op::Linear {
             input,
             outputs: weights.into_iter().zip(values).collect(),
         });
         values
     }
 
-    pub fn add_linear(&mut self, sum: Value, input: Value, weights: Affine) {
-        self.ops.push(Op::AddLinear {
-            input: input.into(),
-            weights,
-            sum,
-        });
-    }
-
-    pub fn gated_linear(&mut self, input: Input, gate: Affine, up: Affine) -> Value {
+    pub fn gated_linear(
+        &mut self,
+        input: Input,
+        activation: Activation,
+        [gate, up]: [Affine; 2],
+    ) -> Value {
         let out = self.value(up.matrix.rows);
-        self.ops.push(Op::GatedLinear {
+        self.push(Op::GatedLinear {
             input,
-            activation: Activation::Silu,
+            activation,
             gate,
             up,
             out,
@@ -73,76 +109,119 @@ impl PlanBuilder {
         out
     }
 
-    pub fn rope(&mut self, value: Value, head_len: usize) {
-        self.ops.push(Op::Rope { value, head_len });
+    pub fn head_linear(&mut self, input: Value, heads: Vec<Matrix>) -> Value {
+        let out = self.value(heads.iter().map(|head| head.rows).sum());
+        self.push(Op::HeadLinear { input, heads, out });
+        out
     }
 
-    /// Adds a layer to the cache and stores in it. Gives the layer's index.
-    pub fn store_kv(&mut self, shape: KvLayer, keys: Value, values: Value) -> usize {
-        let layer = self.kv_layers.len();
-        self.kv_layers.push(shape);
-        self.ops.push(Op::StoreKv {
-            layer,
-            keys,
-            values,
+    /// Consecutive maps of a value become one operation, which visits each row once.
+    pub fn map(&mut self, value: Value, map: Map) {
+        match self.ops.last_mut() {
+            Some(Op::Map { value: last, maps }) if *last == value => maps.push(map),
+            _ => self.push(Op::Map {
+                value,
+                maps: vec![map],
+            }),
+        }
+    }
+
+    pub fn combine(&mut self, value: Value, combination: Combination, other: Value) {
+        self.push(Op::Combine {
+            value,
+            combination,
+            other,
         });
-        layer
     }
 
-    pub fn attend(&mut self, layer: usize, queries: Value, scale: f32) -> Value {
-        let shape = self.kv_layers[layer];
+    /// A new value with `heads` heads, each of which joins some parts of the given lengths.
+    pub fn gather<const N: usize>(&mut self, heads: usize, parts: [(Columns, usize); N]) -> Value {
+        let head_len = parts.iter().map(|(_, len)| len).sum();
+        let out = self.value(heads * head_len);
+        let mut start = 0;
+        for (from, len) in parts {
+            let to = out.columns(start, head_len);
+            self.push(Op::Copy {
+                from,
+                to,
+                heads,
+                len,
+            });
+            start += len;
+        }
+        out
+    }
+
+    pub fn look_up(&mut self, table: Matrix, index: Index) -> Value {
+        let out = self.value(table.columns);
+        self.push(Op::LookUp { table, index, out });
+        out
+    }
+
+    pub fn attend(&mut self, queries: Value, attend: Attend) -> Value {
+        let shape = self.kv_layers[attend.layer];
         let out = self.value(queries.width / shape.key_len * shape.value_len);
-        self.ops.push(Op::Attend {
+        self.push(Op::Attend {
             queries,
-            attend: Attend {
-                layer,
-                sight: Sight::Causal,
-                scale,
-                cap: None,
-            },
+            attend,
             out,
         });
         out
     }
 
-    pub fn finish(
-        mut self,
-        mut head: (Input, Matrix),
-        rope: Rope,
-        trained_context_len: usize,
-    ) -> Plan {
-        let last_store = self
-            .ops
-            .iter()
-            .rposition(|op| matches!(op, Op::StoreKv { .. }));
-        self.ops
-            .insert(last_store.map_or(0, |index| index + 1), Op::KeepOutputs);
-
+    /// A plan that ends with each token's final state, and has no head or pooler yet.
+    pub fn finish(mut self, mut last: Input, trained_context_len: usize) -> Plan {
+        self.keep_outputs(last.value);
         let mut input = self.input();
         let mut steps = vec![vec![&mut input]];
         steps.extend(self.ops.iter_mut().map(Op::values_mut));
-        steps.push(vec![&mut head.0.value]);
+        steps.push(vec![&mut last.value]);
         let slot_widths = share_slots(steps, self.values);
-        let Self {
-            embeddings,
-            ops,
-            kv_layers,
-            ..
-        } = self;
         Plan {
             input,
-            embeddings,
-            ops,
-            last: head.0,
-            head: Some(head.1),
+            embeddings: self.embeddings,
+            ops: self.ops,
+            last,
+            head: None,
+            logit_cap: None,
             pooler: Pooler::default(),
-            state_lens: Vec::new(),
             slot_widths,
-            kv_layers,
-            rope,
+            kv_layers: self.kv_layers,
+            state_lens: self.state_lens,
+            ropes: self.ropes,
             trained_context_len,
             skipped: Vec::new(),
         }
+    }
+
+    /// Drops the tokens that want no output as soon as later tokens need nothing more of them.
+    fn keep_outputs(&mut self, last: Value) {
+        let remembers = |op: &Op| {
+            matches!(
+                op,
+                Op::StoreKv { .. } | Op::Convolve { .. } | Op::DeltaRule { .. }
+            )
+        };
+        let at = self
+            .ops
+            .iter()
+            .rposition(remembers)
+            .map_or(0, |index| index + 1);
+        let mut used_before = vec![false; self.values];
+        used_before[self.input().slot] = true;
+        let (before, after) = self.ops.split_at_mut(at);
+        for value in before.iter_mut().flat_map(Op::values_mut) {
+            used_before[value.slot] = true;
+        }
+        let used_after = after
+            .iter_mut()
+            .flat_map(Op::values_mut)
+            .map(|value| *value);
+        let live = used_after
+            .chain([last])
+            .filter(|value| std::mem::take(&mut used_before[value.slot]))
+            .collect();
+        self.ops.insert(at, Op::KeepOutputs { live });
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod attention;
 mod builder;
+mod elementwise;
 mod experts;
 mod lora;
 mod pooling;
@@ -11,9 +12,10 @@ mod weights;
 
 pub(crate) use builder::PlanBuilder;
 pub use rope::RopeScaling;
-pub(crate) use rope::{Rope, Rotation};
+pub(crate) use rope::{Pairing, Rope, Rotation};
 
 pub(crate) use attention::{Attend, KvLayer, Retention, Sight};
+pub(crate) use elementwise::{Columns, Combination, Index, Map};
 pub(crate) use experts::{Expert, Gating, Groups, Mixture, Routing};
 pub(crate) use lora::{Change, Changes, Lora};
 pub(crate) use pooling::Pooler;
@@ -33,7 +35,9 @@ pub(crate) struct Plan {
     /// What the operations leave, and its norm: the final state of each token.
     pub last: Input,
     /// Turns a final state into logits. A model that only embeds has none.
-    pub head: Option<Matrix>,
+    pub head: Option<Affine>,
+    /// A logit becomes `cap * tanh(logit / cap)`.
+    pub logit_cap: Option<f32>,
     pub pooler: Pooler,
     /// The floats per token of each scratch slot.
     pub slot_widths: Vec<usize>,
@@ -41,7 +45,9 @@ pub(crate) struct Plan {
     pub kv_layers: Vec<KvLayer>,
     /// The floats of each recurrent state.
     pub state_lens: Vec<usize>,
-    pub rope: Rope,
+    /// A caller's RoPE settings apply to the first. Any others are for sliding layers, which see no
+    /// further in a longer context.
+    pub ropes: Vec<Rope>,
     pub trained_context_len: usize,
     /// The indexes of the file's tensors that have no effect, which an adapter may still name.
     pub skipped: Vec<usize>,
@@ -55,6 +61,7 @@ pub(crate) struct Value {
     pub width: usize,
 }
 
+/// The values that an operation names are all different.
 pub(crate) enum Op {
     /// Sets each value to its projection of one input.
     Linear {
@@ -102,8 +109,35 @@ pub(crate) enum Op {
         up: Affine,
         out: Value,
     },
-    /// Rotates each head of `value` by its token's position, in place.
-    Rope { value: Value, head_len: usize },
+    /// Applies the maps in turn, in place.
+    Map { value: Value, maps: Vec<Map> },
+    /// Changes `value` by `other`, which has the same width.
+    Combine {
+        value: Value,
+        combination: Combination,
+        other: Value,
+    },
+    /// Copies `len` columns for each of `heads` heads.
+    Copy {
+        from: Columns,
+        to: Columns,
+        heads: usize,
+        len: usize,
+    },
+    /// Sets `out` to a row of `table`.
+    LookUp {
+        table: Matrix,
+        index: Index,
+        out: Value,
+    },
+    /// Rotates each head of `value` by its token's position, in place. `rope` is an index in
+    /// [`Plan::ropes`], whose pairs fit in a head from its column `start`.
+    Rope {
+        value: Value,
+        rope: usize,
+        head_len: usize,
+        start: usize,
+    },
     /// Writes each token's keys and values to its slot in a layer of the cache.
     StoreKv {
         layer: usize,
@@ -115,8 +149,9 @@ pub(crate) enum Op {
         attend: Attend,
         out: Value,
     },
-    /// No later operation writes the cache, so tokens that want no logits stop here.
-    KeepOutputs,
+    /// No later operation writes the cache or a state, so tokens that want no output stop here.
+    /// `live` are the values that are used on both sides.
+    KeepOutputs { live: Vec<Value> },
 }
 
 impl Op {
@@ -129,10 +164,14 @@ impl Op {
             Self::Experts { .. } => "experts",
             Self::Convolve { .. } => "convolve",
             Self::DeltaRule { .. } => "delta rule",
+            Self::Map { .. } => "map",
+            Self::Combine { .. } => "combine",
+            Self::Copy { .. } => "copy",
+            Self::LookUp { .. } => "look up",
             Self::Rope { .. } => "rope",
             Self::StoreKv { .. } => "store kv",
             Self::Attend { .. } => "attend",
-            Self::KeepOutputs => "keep outputs",
+            Self::KeepOutputs { .. } => "keep outputs",
         }
     }
 
@@ -160,10 +199,15 @@ impl Op {
                 out,
                 ..
             } => vec![input, alphas, betas, out],
-            Self::Rope { value, .. } | Self::Convolve { value, .. } => vec![value],
+            Self::Rope { value, .. }
+            | Self::Convolve { value, .. }
+            | Self::Map { value, .. }
+            | Self::LookUp { out: value, .. } => vec![value],
+            Self::Combine { value, other, .. } => vec![value, other],
+            Self::Copy { from, to, .. } => vec![&mut from.value, &mut to.value],
             Self::StoreKv { keys, values, .. } => vec![keys, values],
             Self::Attend { queries, out, .. } => vec![queries, out],
-            Self::KeepOutputs => Vec::new(),
+            Self::KeepOutputs { live } => live.iter_mut().collect(),
         }
     }
 }
@@ -171,8 +215,8 @@ impl Op {
 impl Plan {
     /// Every matrix that is multiplied by a whole input, which leaves out heads' and experts'.
     pub fn matrices(&self) -> Vec<&Matrix> {
-        let dense = self.pooler.dense.iter().map(|weights| &weights.matrix);
-        let mut matrices: Vec<_> = self.head.iter().chain(dense).collect();
+        let last = self.head.iter().chain(&self.pooler.dense);
+        let mut matrices: Vec<_> = last.map(|weights| &weights.matrix).collect();
         for op in &self.ops {
             match op {
                 Op::Linear { outputs, .. } => {
@@ -188,7 +232,11 @@ impl Plan {
 
     /// Every matrix whose rows are looked up.
     pub fn tables(&self) -> Vec<&Matrix> {
-        vec![&self.embeddings]
+        let others = self.ops.iter().filter_map(|op| match op {
+            Op::LookUp { table, .. } => Some(table),
+            _ => None,
+        });
+        others.chain([&self.embeddings]).collect()
     }
 
     pub fn vocab_size(&self) -> usize {

@@ -16,10 +16,19 @@ pub enum RopeScaling {
     Yarn,
 }
 
+/// Which two values of a head turn together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pairing {
+    Neighbours,
+    /// One from each half of those that turn.
+    Halves,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Rope {
-    /// The neighbouring pairs that turn, from the start of each head.
+    /// The pairs of each head that turn: at least one.
     pub pairs: usize,
+    pub pairing: Pairing,
     pub base: f32,
     pub scaling: RopeScaling,
     pub factor: f32,
@@ -33,8 +42,13 @@ pub(crate) struct Rope {
     pub whole_pairs: bool,
     /// Multiplies queries and keys.
     pub gain: f32,
+    /// YaRN also multiplies them by `1 + w ln(factor) / 10` for the first of these weights, and
+    /// divides them by the same for the second.
+    pub sharpening: [f32; 2],
     /// Divides each pair's frequency. This is how files carry Llama 3's scaling.
     pub divisors: Option<Vec<f32>>,
+    /// LongRoPE's divisors, which replace the others in a context longer than the original one.
+    pub long_divisors: Option<Vec<f32>>,
 }
 
 /// [`Rope`], worked out.
@@ -42,6 +56,7 @@ pub(crate) struct Rotation {
     /// Radians per position, for each pair.
     frequencies: Vec<f64>,
     gain: f64,
+    pub pairing: Pairing,
 }
 
 impl Rope {
@@ -57,6 +72,7 @@ impl Rope {
         let divisors = self
             .divisors
             .iter()
+            .chain(&self.long_divisors)
             .flatten()
             .map(|&divisor| ("frequency divisor", divisor));
         for (name, value) in settings.into_iter().chain(divisors) {
@@ -69,8 +85,14 @@ impl Rope {
         Ok(())
     }
 
-    pub fn rotation(&self) -> Result<Rotation> {
+    /// The angles never change within a context, so that its keys stay valid as it fills.
+    pub fn rotation(&self, context_len: usize) -> Result<Rotation> {
         self.check()?;
+        let long_divisors = self
+            .long_divisors
+            .as_ref()
+            .filter(|_| context_len > self.original_len);
+        let divisors = long_divisors.or(self.divisors.as_ref());
         let (base, factor, pairs) = (
             f64::from(self.base),
             f64::from(self.factor),
@@ -99,23 +121,25 @@ impl Rope {
                     / (first_stretched - first_blended).max(0.001))
                 .clamp(0.0, 1.0),
             };
-            let divisor = self
-                .divisors
-                .as_ref()
-                .map_or(1.0, |divisors| f64::from(divisors[pair]));
+            let divisor = divisors.map_or(1.0, |divisors| f64::from(divisors[pair]));
             libm::pow(base, -(pair as f64) / pairs) / divisor
                 * (1.0 - stretched + stretched / factor)
         }));
-        let sharpened = self.scaling == RopeScaling::Yarn && factor > 1.0;
-        let sharpening = if sharpened {
-            1.0 + 0.1 * libm::log(factor)
-        } else {
-            1.0
-        };
+        let [sharper, softer] = self.sharpening.map(|weight| self.yarn_gain(weight));
         Ok(Rotation {
             frequencies,
-            gain: f64::from(self.gain) * sharpening,
+            gain: f64::from(self.gain) * sharper / softer,
+            pairing: self.pairing,
         })
+    }
+
+    /// What YaRN's paper calls `mscale`.
+    pub fn yarn_gain(&self, weight: f32) -> f64 {
+        if self.scaling == RopeScaling::Yarn && self.factor > 1.0 {
+            1.0 + 0.1 * f64::from(weight) * libm::log(self.factor.into())
+        } else {
+            1.0
+        }
     }
 }
 

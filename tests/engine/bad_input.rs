@@ -42,8 +42,8 @@ fn a_model_that_cannot_run_is_refused_at_load() {
         ),
         (
             tiny().with_key("llama.expert_count", 8_u32),
-            Unsupported,
-            &["experts"],
+            Malformed,
+            &["blk.0.ffn_gate_exps.weight", "[64, 96, 8]"],
         ),
         (
             tiny().with_tensor(integers),
@@ -71,7 +71,7 @@ fn a_model_that_cannot_run_is_refused_at_load() {
             &["[64, 96]", "[64, 32]"],
         ),
         (
-            tiny().with_key("llama.block_count", 1_u32 << 30),
+            tiny().with_key("llama.block_count", 1000_u32),
             Malformed,
             &["blk.2."],
         ),

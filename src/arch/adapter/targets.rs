@@ -76,7 +76,7 @@ impl<'a> Targets<'a> {
                 .transpose();
         }
         if name == "output.weight"
-            && let Some(tied) = self.plan.head.as_ref().and_then(|head| head.origin)
+            && let Some(tied) = self.plan.head.as_ref().and_then(|head| head.matrix.origin)
         {
             return self
                 .whole(&self.model.tensors()[tied.tensor], false)
