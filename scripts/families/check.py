@@ -18,6 +18,16 @@ from vocabularies import VOCABULARIES
 
 LIMIT = 0.01
 COLUMNS = ["Quipu, our file", "Quipu, their file", "llama.cpp, our file", "llama.cpp, their file"]
+THEIR_ENGINE, THEIR_FILE = COLUMNS[2:], COLUMNS[1::2]
+
+# Where llama.cpp departs from transformers: the columns that it spoils, and why.
+DEPARTURES = {
+    "phi3-window": (THEIR_ENGINE, "it turns Phi-3's window off"),
+    "deepseek2-groups": (THEIR_ENGINE, "it ranks every group by its best two experts, as V3 does"),
+    "lora-stabilised": (THEIR_FILE, "its converter ignores use_rslora"),
+    "lora-delta-rule": (COLUMNS[3:], "its converter merges the tensors that its adapter names"),
+    "lora-latent": (THEIR_FILE, "its converter cannot split an update to kv_b_proj"),
+}
 
 
 def pre_tokenizer(fixture: Fixture) -> str:
@@ -66,7 +76,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder to leave every file in")
     args = parser.parse_args()
 
-    faults = []
+    faults, notes = [], {}
     print(f"| Fixture | {' | '.join(COLUMNS)} |\n{'|---' * (1 + len(COLUMNS))}|", flush=True)
     with tempfile.TemporaryDirectory() as temporary:
         work = (args.keep or Path(temporary)).resolve()
@@ -76,9 +86,15 @@ def main() -> None:
             results = check(Fixture.read(name), Quipu(args.quipu.resolve()), peer, work)
             cells = ["failed" if isinstance(r, Failure) else f"{r:.2%}" for r in results]
             print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
+            excused, reason = DEPARTURES.get(name, ([], ""))
             for column, result in zip(COLUMNS, results, strict=True):
-                if isinstance(result, Failure) or not result <= LIMIT:
+                if isinstance(result, float) and result <= LIMIT:
+                    continue
+                if column in excused:
+                    notes[name] = f"llama.cpp departs on {name}: {reason}."
+                else:
                     faults.append(f"{name}: {column}: {result}")
+    print("", *notes.values(), sep="\n")
     sys.exit("\n".join(faults) or None)
 
 

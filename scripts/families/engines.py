@@ -1,5 +1,6 @@
 """Converts and runs a model with a `quipu` binary, or with llama.cpp."""
 
+import json
 import multiprocessing
 import os
 import runpy
@@ -32,7 +33,8 @@ class Files:
 def run(command: Sequence[object], given: str = "") -> bytes:
     done = subprocess.run(list(map(str, command)), input=given.encode(), capture_output=True)
     if done.returncode != 0:
-        lines = done.stderr.decode(errors="replace").splitlines()
+        printed = done.stderr.decode(errors="replace").splitlines()
+        lines = [line for line in printed if not line.startswith("warning")]
         raise Failure(" ".join(lines[:3]) or f"status {done.returncode}")
     return done.stdout
 
@@ -50,8 +52,8 @@ class Quipu:
     def outputs(self, fixture: Fixture, files: Files) -> Floats:
         model: list[object] = ["-m", files.model, "-t", 1]
         if fixture.embeds:
-            rows = [run([self.binary, "embed", *model, "-p", t]).split() for t in fixture.texts]
-            return np.array(rows, dtype=np.float32)
+            rows = [run([self.binary, "embed", *model, "-p", text]) for text in fixture.texts]
+            return np.array([json.loads(row) for row in rows], dtype=np.float32)
         for path, scale in files.adapters.items():
             model += ["--lora-scaled", f"{path}:{scale}"]
         out = files.model.with_suffix(".logits")

@@ -18,8 +18,8 @@ from unittest import mock
 
 import torch
 import transformers
-from fixture import FIXTURES, Fixture, Floats, contract, sample, worst_error
-from oracle import Oracle, model_class, write_folders
+from fixture import FIXTURES, Fixture, Floats, Json, contract, sample, worst_error
+from oracle import EXPERT, Oracle, model_class, write_folders
 from recipes import ADAPTED, NAMES, REAL_EMBEDDERS, RECIPES, Lora, Recipe
 from safetensors.torch import load_file
 from vocabularies import PASSAGE, VOCABULARIES, encode
@@ -74,18 +74,31 @@ def describe_model(name: str, recipe: Recipe, work: Path) -> Fixture:
     return fixture
 
 
-def describe_adapters(name: str, base: str, adapters: list[Lora], work: Path) -> Fixture:
+def adapter_shapes(folder: Path, settings: Json) -> dict[str, torch.Tensor]:
+    """Blank tensors with the names that peft saves."""
     import peft
 
+    # Adapters for experts date from when transformers gave each expert modules of its own.
+    shapes = {}
+    for name, weight in load_file(folder / "model.safetensors").items():
+        module = name.removesuffix(".weight")
+        if EXPERT.search(module) and module.endswith(tuple(settings["target_modules"])):
+            rank, (outputs, inputs) = settings["r"], weight.shape
+            shapes[f"base_model.model.{module}.lora_A.weight"] = torch.empty(rank, inputs)
+            shapes[f"base_model.model.{module}.lora_B.weight"] = torch.empty(outputs, rank)
+    if shapes:
+        return shapes
+    model = peft.get_peft_model(Oracle(folder, False, {}).model, peft.LoraConfig(**settings))
+    return dict(peft.get_peft_model_state_dict(model, save_embedding_layers=False))
+
+
+def describe_adapters(name: str, base: str, adapters: list[Lora], work: Path) -> Fixture:
     fixture = Fixture(name, base=base)
     folder, _ = write_folders(fixture, work)
     for index, lora in enumerate(adapters):
         settings = {"r": 8, "lora_alpha": 16, "target_modules": lora.targets, **lora.settings}
-        model = peft.get_peft_model(Oracle(folder, False, {}).model, peft.LoraConfig(**settings))
         lines = []
-        for key, tensor in peft.get_peft_model_state_dict(
-            model, save_embedding_layers=False
-        ).items():
+        for key, tensor in adapter_shapes(folder, settings).items():
             gain = lora.strength if key.endswith(("B", "B.weight")) else 1
             inputs = 1 if key.endswith("embedding_A") else tensor.shape[1]
             lines.append(tensor_line(key, "F32", tensor, (0, round(gain * (3 / inputs) ** 0.5, 3))))

@@ -1,6 +1,9 @@
 """What transformers and peft make of a model's folder."""
 
 import json
+import re
+import shutil
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +11,9 @@ import torch
 import transformers
 from fixture import Fixture, Floats, Json
 from huggingface_hub import snapshot_download
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
+
+EXPERT = re.compile(r"\.experts\.\d+\.")
 
 torch.set_num_threads(1)
 torch.set_grad_enabled(False)
@@ -42,20 +47,47 @@ def write_folders(fixture: Fixture, work: Path) -> tuple[Path, dict[Path, float]
     return base, adapters
 
 
+def load(folder: Path, embeds: bool) -> transformers.PreTrainedModel:
+    model, report = model_class(read_json(folder / "config.json"), embeds).from_pretrained(
+        folder,
+        dtype=torch.float32,
+        # The faster kinds of attention skip the soft cap.
+        attn_implementation="eager",
+        output_loading_info=True,
+    )
+    if report["missing_keys"]:
+        raise ValueError(f"{folder} lacks {report['missing_keys']}")
+    return model
+
+
+def merge(base: Path, adapters: dict[Path, float], out: Path) -> None:
+    """Adds updates to the weights. peft cannot reach experts, which transformers now stacks."""
+    weights = {name: row.float() for name, row in load_file(base / "model.safetensors").items()}
+    for folder, scale in adapters.items():
+        settings = read_json(folder / "adapter_config.json")
+        halves = load_file(folder / "adapter_model.safetensors")
+        for name in filter(lambda name: ".lora_A." in name, halves):
+            update = halves[name.replace(".lora_A.", ".lora_B.")] @ halves[name]
+            target = name.removeprefix("base_model.model.").replace(".lora_A.", ".")
+            weights[target] = (
+                weights[target] + scale * settings["lora_alpha"] / settings["r"] * update
+            )
+    shutil.copy(base / "config.json", out)
+    save_file(weights, out / "model.safetensors")
+
+
 class Oracle:
     def __init__(self, folder: Path, embeds: bool, adapters: dict[Path, float]) -> None:
         self.folder, self.embeds = folder, embeds
-        self.model, report = model_class(read_json(folder / "config.json"), embeds).from_pretrained(
-            folder,
-            dtype=torch.float32,
-            # The faster kinds of attention skip the soft cap.
-            attn_implementation="eager",
-            output_loading_info=True,
-        )
-        if report["missing_keys"]:
-            raise ValueError(f"{folder} lacks {report['missing_keys']}")
-        if adapters:
-            self.adapt(adapters)
+        updates = {path: load_file(path / "adapter_model.safetensors") for path in adapters}
+        if any(EXPERT.search(name) for tensors in updates.values() for name in tensors):
+            with tempfile.TemporaryDirectory() as merged:
+                merge(folder, adapters, Path(merged))
+                self.model = load(Path(merged), embeds)
+        else:
+            self.model = load(folder, embeds)
+            if adapters:
+                self.adapt(adapters)
         self.model.eval()
 
     def adapt(self, adapters: dict[Path, float]) -> None:

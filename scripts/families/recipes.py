@@ -388,6 +388,12 @@ RECIPES = {
         ),
         [UNSCALED, {"original_max_position_embeddings": 256}],
     ),
+    # The models for 4,096 tokens have a window on every layer.
+    "phi3-window": Recipe(
+        "llama",
+        model("Phi3ForCausalLM", "phi3", **PIECES, sliding_window=24),
+        [THETA, WIDER],
+    ),
     "gemma2": Recipe(
         "gemma",
         model(
@@ -459,6 +465,30 @@ RECIPES = {
         ),
         [UNSCALED, {"rope_scaling": deepseek_yarn(1.0)}, {"routed_scaling_factor": 1.3}],
         DEEP | {r"experts.*down_proj": (0.0, 0.5), "q_proj": (0.0, 0.3)},
+    ),
+    # The full V2 ranks a group by its best expert, where V3 sums the best two.
+    "deepseek2-groups": Recipe(
+        "deepseek-v3",
+        model(
+            "DeepseekV2ForCausalLM",
+            "deepseek_v2",
+            **DEEPSEEK,
+            first_k_dense_replace=1,
+            num_key_value_heads=4,
+            q_lora_rank=32,
+            kv_lora_rank=32,
+            v_head_dim=32,
+            n_routed_experts=12,
+            n_shared_experts=2,
+            num_experts_per_tok=3,
+            n_group=4,
+            topk_group=2,
+            topk_method="group_limited_greedy",
+            scoring_func="softmax",
+            norm_topk_prob=False,
+            routed_scaling_factor=4.0,
+        ),
+        [{"topk_method": "greedy"}, {"routed_scaling_factor": 1.0}],
     ),
     "deepseek2": Recipe(
         "deepseek-v3",
@@ -554,6 +584,7 @@ class Lora:
 
 ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
 LINEAR = [*ATTENTION, "gate_proj", "up_proj", "down_proj"]
+LATENT = ["q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "kv_b_proj", "o_proj"]
 DELTA = ["in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b", "out_proj"]
 
 # The base model, and the adapters that are applied to it together.
@@ -571,6 +602,8 @@ ADAPTED = {
     "lora-vocabulary": ("llama", [Lora(["embed_tokens", "lm_head"])]),
     "lora-delta-rule": ("qwen35", [Lora(DELTA + ATTENTION)]),
     "lora-convolution": ("lfm2", [Lora(["in_proj", "out_proj", "w1", "w2", "w3"])]),
+    "lora-latent": ("deepseek2", [Lora(LATENT)]),
+    "lora-experts": ("qwen3moe", [Lora(["gate_proj", "up_proj", "down_proj"])]),
     "lora-smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", [Lora(LINEAR, strength=0.1)]),
 }
 
