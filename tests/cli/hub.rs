@@ -240,8 +240,7 @@ fn safetensors_files() -> Vec<(&'static str, Vec<u8>)> {
         header[format!("model.{name}.weight")] =
             json!({"dtype": "F32", "shape": shape, "data_offsets": [start, data.len()]});
     }
-    let header = header.to_string().into_bytes();
-    let weights = [&(header.len() as u64).to_le_bytes()[..], &header, &data].concat();
+    let weights = safetensors(&header, &data);
 
     let config = json!({
         "architectures": ["LlamaForCausalLM"], "model_type": "llama", "hidden_size": 32,
@@ -266,6 +265,11 @@ fn safetensors_files() -> Vec<(&'static str, Vec<u8>)> {
         ("onnx/model.safetensors", weights),
         ("training_args.json", b"{}".to_vec()),
     ]
+}
+
+fn safetensors(header: &Value, data: &[u8]) -> Vec<u8> {
+    let header = header.to_string().into_bytes();
+    [&(header.len() as u64).to_le_bytes()[..], &header, data].concat()
 }
 
 #[test]
@@ -349,6 +353,71 @@ fn convert_takes_a_folder_or_a_repository() {
     sandbox
         .quipu("convert local --outfile local/model.safetensors")
         .fails_with(&["would replace"]);
+}
+
+#[test]
+fn an_embedding_model_brings_its_modules() {
+    let modules =
+        json!([{"type": "Transformer", "path": ""}, {"type": "Pooling", "path": "1_Pooling"}]);
+    let mut files = safetensors_files();
+    files.push(("modules.json", modules.to_string().into_bytes()));
+    files.push((
+        "1_Pooling/config.json",
+        br#"{"pooling_mode": "cls"}"#.into(),
+    ));
+    let (hub, sandbox) = (MockHub::new(files), Sandbox::new());
+    hub.quipu(&sandbox, "convert org/tiny -o e.gguf").prints();
+    let file = quipu::Gguf::inspect(quipu::Source::Path(sandbox.path("e.gguf"))).unwrap();
+    assert_eq!(
+        file.metadata()
+            .require::<u32>("llama.pooling_type")
+            .unwrap(),
+        2
+    );
+}
+
+#[test]
+fn an_adapter_needs_only_its_base_models_settings() {
+    let name = |letter| format!("base_model.model.model.layers.0.mlp.up_proj.lora_{letter}.weight");
+    let header = json!({
+        name('A'): {"dtype": "F32", "shape": [1, 32], "data_offsets": [0, 128]},
+        name('B'): {"dtype": "F32", "shape": [32, 1], "data_offsets": [128, 256]},
+    });
+    let weights = safetensors(&header, &[60; 256]);
+    let config =
+        json!({"peft_type": "LORA", "r": 1, "base_model_name_or_path": "org/tiny"}).to_string();
+    let (hub, sandbox) = (MockHub::new(safetensors_files()), Sandbox::new());
+    sandbox.write("local/tuned/adapter_config.json", &config);
+    sandbox.write("local/tuned/adapter_model.safetensors", &weights);
+    sandbox.write("base/config.json", &safetensors_files()[0].1);
+
+    sandbox
+        .quipu("convert local/tuned --offline")
+        .fails_with(&["org/tiny", "--base"]);
+    sandbox
+        .quipu("convert base --base base")
+        .fails_with(&["--base", "adapter_config.json"]);
+    sandbox
+        .quipu("convert local/tuned --base base -o a.gguf")
+        .prints();
+    hub.quipu(&sandbox, "convert local/tuned").prints();
+    assert_eq!(hub.take_downloads(), ["config.json"]);
+    assert!(sandbox.read("tuned-F16.gguf") == sandbox.read("a.gguf"));
+
+    let files = [
+        ("adapter_config.json", config.into_bytes()),
+        ("adapter_model.safetensors", weights),
+    ];
+    let hub = MockHub::new(files);
+    hub.quipu(
+        &sandbox,
+        "convert org/tiny --base base -o b.gguf --hf-update",
+    )
+    .prints();
+    assert_eq!(
+        hub.take_downloads(),
+        ["adapter_config.json", "adapter_model.safetensors"]
+    );
 }
 
 #[test]

@@ -50,6 +50,7 @@ pub const LAYER: [(&str, &str, &[usize]); 9] = [
     ("mlp.down_proj", "ffn_down", &[EMBEDDING, FEED_FORWARD]),
 ];
 
+#[derive(Clone)]
 pub struct Checkpoint {
     /// JSON files by name.
     pub json: BTreeMap<&'static str, Value>,
@@ -92,6 +93,30 @@ impl Checkpoint {
         checkpoint
     }
 
+    /// The same with no tensors.
+    pub fn empty() -> Self {
+        Self {
+            tensors: BTreeMap::new(),
+            ..Self::new()
+        }
+    }
+
+    /// The same as Gemma 3, with tied embeddings.
+    pub fn gemma() -> Self {
+        let mut checkpoint = Self::new();
+        checkpoint.configure(json!({"architectures": ["Gemma3ForCausalLM"]}));
+        checkpoint.remove("lm_head");
+        checkpoint.add_head_norms();
+        checkpoint.add_to_layers("pre_feedforward_layernorm.weight", &[EMBEDDING]);
+        checkpoint.add_to_layers("post_feedforward_layernorm.weight", &[EMBEDDING]);
+        checkpoint
+    }
+
+    pub fn add_head_norms(&mut self) {
+        self.add_to_layers("self_attn.q_norm.weight", &[HEAD_SIZE]);
+        self.add_to_layers("self_attn.k_norm.weight", &[HEAD_SIZE]);
+    }
+
     /// Adds a tensor of random values that all three float types hold exactly.
     pub fn add(&mut self, name: &str, shape: &[usize]) {
         let mut rng = fastrand::Rng::with_seed(self.tensors.len() as u64);
@@ -104,7 +129,48 @@ impl Checkpoint {
         self.json.entry(file).or_default()
     }
 
+    /// Lays `settings` over `config.json`.
+    pub fn configure(&mut self, settings: Value) {
+        for (key, value) in settings.as_object().unwrap() {
+            self.edit("config.json")[key] = value.clone();
+        }
+    }
+
+    /// Adds a tensor to both layers.
+    pub fn add_to_layers(&mut self, name: &str, shape: &[usize]) {
+        for layer in 0..2 {
+            self.add(&format!("model.layers.{layer}.{name}"), shape);
+        }
+    }
+
+    /// Drops the tensors whose names hold `part`.
+    pub fn remove(&mut self, part: &str) {
+        self.tensors.retain(|name, _| !name.contains(part));
+    }
+
+    pub fn rename(&mut self, rename: impl Fn(&str) -> String) {
+        let tensors = std::mem::take(&mut self.tensors).into_iter();
+        self.tensors = tensors
+            .map(|(name, tensor)| (rename(&name), tensor))
+            .collect();
+    }
+
+    pub fn values(&self, name: &str) -> &[f32] {
+        &self.tensors[name].1
+    }
+
+    /// The tensors as one safetensors file.
+    pub fn safetensors(&self) -> Vec<u8> {
+        let dir = tempfile::tempdir().unwrap();
+        self.write(dir.path());
+        fs::read(dir.path().join("model.safetensors")).unwrap()
+    }
+
     pub fn write(&self, dir: &Path) {
+        let write = |name: &str, bytes: &[u8]| {
+            fs::create_dir_all(dir.join(name).parent().unwrap()).unwrap();
+            fs::write(dir.join(name), bytes).unwrap();
+        };
         let encode = |&value: &f32| match self.dtype {
             Dtype::BF16 => bf16::from_f32(value).to_le_bytes().to_vec(),
             Dtype::F16 => f16::from_f32(value).to_le_bytes().to_vec(),
@@ -136,10 +202,10 @@ impl Checkpoint {
             fs::write(dir.join("model.safetensors.index.json"), index.to_string()).unwrap();
         }
         for (name, value) in &self.json {
-            fs::write(dir.join(name), value.to_string()).unwrap();
+            write(name, value.to_string().as_bytes());
         }
         for (name, bytes) in &self.files {
-            fs::write(dir.join(name), bytes).unwrap();
+            write(name, bytes);
         }
     }
 
@@ -154,6 +220,60 @@ pub fn convert_folder(dir: &Path, ty: TensorType) -> Result<Gguf> {
     let out = dir.join("out.gguf");
     quipu::tools::convert(dir, &out, ty, &mut |_, _| {})?;
     Ok(open_bytes(&fs::read(out).unwrap()).unwrap())
+}
+
+/// The shape, in PyTorch's order, and the values of an F32 tensor.
+#[track_caller]
+pub fn floats(file: &Gguf, name: &str) -> (Vec<usize>, Vec<f32>) {
+    let tensor = file.tensor(name).unwrap();
+    assert_eq!(tensor.ty, TensorType::F32, "{name}");
+    let values = tensor.data.as_chunks().0.iter();
+    let values = values.map(|&bytes| f32::from_le_bytes(bytes)).collect();
+    (tensor.dims.iter().rev().copied().collect(), values)
+}
+
+/// The keys of the file's own family, without its name, and their values as text.
+pub fn settings(file: &Gguf) -> BTreeMap<String, String> {
+    let family: &str = file.metadata().require("general.architecture").unwrap();
+    let setting = |(key, value): (&str, &quipu::Value)| {
+        let text = match value {
+            quipu::Value::Array(list) => {
+                let items = list.values().map(|item| item.unwrap().to_string());
+                items.collect::<Vec<_>>().join(" ")
+            }
+            _ => value.to_string(),
+        };
+        Some((
+            key.strip_prefix(family)?.strip_prefix('.')?.to_owned(),
+            text,
+        ))
+    };
+    file.metadata().iter().filter_map(setting).collect()
+}
+
+#[track_caller]
+pub fn assert_settings(file: &Gguf, expected: &[(&str, &str)]) {
+    let settings = settings(file);
+    for &(key, value) in expected {
+        assert_eq!(settings.get(key).map(String::as_str), Some(value), "{key}");
+    }
+}
+
+/// Deals each head's rows so that row `i` lands beside the one that RoPE turns it with.
+pub fn interleave_halves(values: &[f32], row_len: usize) -> Vec<f32> {
+    let mut out = Vec::new();
+    for head in values.chunks(HEAD_SIZE * row_len) {
+        let (first, second) = head.split_at(head.len() / 2);
+        for (a, b) in first.chunks(row_len).zip(second.chunks(row_len)) {
+            out.extend([a, b].concat());
+        }
+    }
+    out
+}
+
+pub fn transposed(values: &[f32], row_len: usize) -> Vec<f32> {
+    let column = |start| values[start..].iter().step_by(row_len).copied();
+    (0..row_len).flat_map(column).collect()
 }
 
 pub fn added_token(id: usize, content: &str, special: bool) -> Value {

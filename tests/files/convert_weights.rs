@@ -10,19 +10,9 @@ use safetensors::Dtype;
 use serde_json::{Value, json};
 
 use crate::assert_fails;
-use crate::checkpoint::{Checkpoint, EMBEDDING, HEAD_SIZE, LAYER, convert_folder};
-
-/// Deals each head's rows so that row `i` lands beside the one that RoPE turns it with.
-fn interleave_halves(values: &[f32], row_len: usize) -> Vec<f32> {
-    let mut out = Vec::new();
-    for head in values.chunks(HEAD_SIZE * row_len) {
-        let (first, second) = head.split_at(head.len() / 2);
-        for (a, b) in first.chunks(row_len).zip(second.chunks(row_len)) {
-            out.extend([a, b].concat());
-        }
-    }
-    out
-}
+use crate::checkpoint::{
+    Checkpoint, EMBEDDING, HEAD_SIZE, LAYER, convert_folder, interleave_halves,
+};
 
 #[track_caller]
 fn assert_converted(
@@ -269,12 +259,17 @@ fn llama3_scaling_becomes_the_divisors_that_transformers_applies() {
 
 #[test]
 fn settings_that_cannot_be_converted_are_named() {
-    let cases: [(&str, Value, ErrorKind, &[&str]); 13] = [
+    let cases: [(&str, Value, ErrorKind, &[&str]); 14] = [
         (
             "architectures",
             json!(["MambaForCausalLM"]),
             Unsupported,
-            &["MambaForCausalLM"],
+            &[
+                "MambaForCausalLM",
+                "LlamaForCausalLM",
+                "Gemma4ForCausalLM",
+                "BertModel",
+            ],
         ),
         ("architectures", json!([]), Malformed, &["architectures"]),
         ("hidden_act", json!("gelu"), Unsupported, &["gelu"]),
@@ -329,8 +324,14 @@ fn settings_that_cannot_be_converted_are_named() {
         (
             "num_hidden_layers",
             json!(u32::MAX),
+            Unsupported,
+            &["num_hidden_layers", "limit"],
+        ),
+        (
+            "num_hidden_layers",
+            json!(3),
             Malformed,
-            &["model.layers.2.", "missing"],
+            &["'model.layers.2.input_layernorm.weight' is missing", "[64]"],
         ),
         (
             "num_hidden_layers",

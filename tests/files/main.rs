@@ -5,6 +5,9 @@
 mod common;
 
 mod checkpoint;
+mod convert_adapters;
+mod convert_embedders;
+mod convert_families;
 mod convert_vocabulary;
 mod convert_weights;
 mod damage;
