@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::Token;
-use crate::cache::{Cache, SequenceId};
+use crate::cache::{Cache, Capacity, SequenceId};
 use crate::error::Result;
 use crate::plan::Lora;
 use crate::profile::Profile;
@@ -66,6 +66,16 @@ pub(crate) struct Limits {
     pub sequences: usize,
     pub batch_len: usize,
     pub threads: usize,
+}
+
+impl Limits {
+    pub fn capacity(&self) -> Capacity {
+        Capacity {
+            tokens: self.context_len,
+            sequences: self.sequences,
+            batch_len: self.batch_len,
+        }
+    }
 }
 
 pub(crate) trait Backend: Send {

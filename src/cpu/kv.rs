@@ -4,16 +4,20 @@
 //! its keys and then its values, both as strips of [`STRIP`] columns. A strip of keys is sixteen
 //! tokens wide and a head deep, and a strip of values is sixteen elements wide and a page deep. So
 //! scores and outputs are both sums of rows, and neither needs a sum across lanes.
+//!
+//! Where the values are the start of the keys, only the keys are stored.
 #![allow(unsafe_code)]
+
+use std::ops::Range;
 
 use super::disjoint::Disjoint;
 use super::workers::Workers;
 use crate::backend::{Batch, Limits};
-use crate::cache::{Cache, PAGE_TOKENS, PageId, pages_for, retentions};
+use crate::cache::{Cache, PAGE_TOKENS, PageTable, SequenceId, retentions};
 use crate::error::Result;
 use crate::os::Reserved;
 use crate::plan::{KvLayer, Plan};
-use crate::simd::{Simd, dispatch};
+use crate::simd::{Simd, dispatch, unroll};
 
 pub const STRIP: usize = 16;
 
@@ -43,8 +47,21 @@ impl KvLayer {
         PAGE_TOKENS / STRIP * self.key_len
     }
 
+    pub(super) fn value_rows(&self) -> usize {
+        self.value_len.div_ceil(STRIP) * PAGE_TOKENS
+    }
+
+    /// The length of the values that are stored apart from the keys.
+    fn own_value_len(&self) -> usize {
+        if self.values_in_keys {
+            0
+        } else {
+            self.value_len
+        }
+    }
+
     fn head_rows(&self) -> usize {
-        self.key_rows() + self.value_len.div_ceil(STRIP) * PAGE_TOKENS
+        self.key_rows() + self.own_value_len().div_ceil(STRIP) * PAGE_TOKENS
     }
 }
 
@@ -54,26 +71,27 @@ pub struct LayerView<'a> {
     pub shape: KvLayer,
     rows: &'a [StripRow],
     page_rows: usize,
-    table: &'a [PageId],
+    table: PageTable<'a>,
 }
 
 impl<'a> LayerView<'a> {
-    /// The keys and the values of `head` in the sequence's `page`th page, if it has one.
+    /// The keys and the values of `head` in the sequence's `page`th page, if it has one. Values that
+    /// are in the keys come as the keys, for [`values_from_keys`].
     #[inline(always)]
     pub fn page(&self, head: usize, page: usize) -> Option<(&'a [StripRow], &'a [StripRow])> {
-        let start =
-            *self.table.get(page)? as usize * self.page_rows + head * self.shape.head_rows();
-        Some(
-            self.rows
-                .get(start..start + self.shape.head_rows())?
-                .split_at(self.shape.key_rows()),
-        )
+        let start = self.table.get(page)? as usize * self.page_rows + head * self.shape.head_rows();
+        let rows = self.rows.get(start..start + self.shape.head_rows())?;
+        let (keys, values) = rows.split_at(self.shape.key_rows());
+        Some((keys, if values.is_empty() { keys } else { values }))
     }
 }
 
 impl KvStore {
     pub fn new(plan: &Plan, limits: Limits) -> Result<Self> {
-        let (shapes, context_len) = (&plan.kv_layers, limits.context_len);
+        Self::for_layers(&plan.kv_layers, limits)
+    }
+
+    pub fn for_layers(shapes: &[KvLayer], limits: Limits) -> Result<Self> {
         let retentions = retentions(shapes);
         let mut page_rows = vec![0; retentions.len()];
         let place = |&shape: &KvLayer| {
@@ -92,7 +110,7 @@ impl KvStore {
         let layers = shapes.iter().map(place).collect();
         let group = |(retention, page_rows)| {
             let pages = Reserved::new(
-                &[pages_for(retention, context_len), page_rows],
+                &[limits.capacity().pages(retention), page_rows],
                 "the KV cache",
             )?;
             Ok(Group {
@@ -110,7 +128,16 @@ impl KvStore {
         })
     }
 
-    pub fn layer<'a>(&'a self, layer: usize, cache: &'a Cache) -> LayerView<'a> {
+    pub fn shape(&self, layer: usize) -> KvLayer {
+        self.layers[layer].shape
+    }
+
+    pub fn layer<'a>(
+        &'a self,
+        layer: usize,
+        cache: &'a Cache,
+        sequence: SequenceId,
+    ) -> LayerView<'a> {
         let Placement {
             shape,
             group,
@@ -121,7 +148,7 @@ impl KvStore {
             shape,
             rows: &pages[start..],
             page_rows: *page_rows,
-            table: cache.table(group),
+            table: cache.table(sequence, group),
         }
     }
 
@@ -133,31 +160,74 @@ impl KvStore {
         batch: Batch,
         [keys, values]: [&[f32]; 2],
     ) {
-        let (cache, first_slot) = (batch.cache, batch.runs[0].first_slot);
         let Placement {
             shape,
             group,
             start,
         } = self.layers[layer];
-        let (table, page_rows) = (cache.table(group), self.groups[group].page_rows);
+        let (page_rows, value_len) = (self.groups[group].page_rows, shape.own_value_len());
         let pages = Disjoint::new(&mut self.groups[group].pages);
         let (tokens, target) = (keys.len() / (shape.heads * shape.key_len), workers.target);
         // A strip of keys is touched whole, however few of its tokens are written.
-        let floats = tokens.max(STRIP) * shape.key_len + tokens * shape.value_len;
+        let floats = tokens.max(STRIP) * shape.key_len + tokens * value_len;
         workers.for_runs(shape.heads, floats, |heads, _| {
-            for head in heads {
-                for token in 0..tokens {
-                    let (slot, index) = (first_slot + token, token * shape.heads + head);
-                    let page = table[slot / PAGE_TOKENS] as usize * page_rows;
-                    // SAFETY: each head belongs to one run, and has its own rows of every page.
-                    let rows = unsafe { pages.part(page + start + head * shape.head_rows(), shape.head_rows()) };
+            for (head, (run, tokens)) in heads.flat_map(|head| batch.rows().map(move |run| (head, run))) {
+                let table = batch.cache.table(run.sequence, group);
+                for (slot, token) in (batch.cache.offset(run.sequence) + run.first_slot..).zip(tokens) {
+                    let page = table.get(slot / PAGE_TOKENS).expect("the page was claimed");
+                    let first = page as usize * page_rows + start + head * shape.head_rows();
+                    // SAFETY: each head belongs to one thread, and has its own rows of every page.
+                    let rows = unsafe { pages.part(first, shape.head_rows()) };
+                    let index = token * shape.heads + head;
                     let key = &keys[index * shape.key_len..][..shape.key_len];
-                    let value = &values[index * shape.value_len..][..shape.value_len];
+                    let value = &values[index * value_len..][..value_len];
                     dispatch!(target, s => store_head(s.base(), key, value, slot % PAGE_TOKENS, rows));
                 }
             }
         });
     }
+}
+
+/// Lays the start of each of a page's `keys` out as `values`, for `slots` and perhaps a few more.
+pub fn values_from_keys<S: Simd>(
+    s: S,
+    keys: &[StripRow],
+    slots: Range<usize>,
+    values: &mut [StripRow],
+) {
+    let key_len = keys.len() / (PAGE_TOKENS / STRIP);
+    s.vectorize(
+        #[inline(always)]
+        move || {
+            let (low, high) = (s.splat_int(0xffff), s.splat_int(!0xffff));
+            let mut padded = [[0; STRIP]; STRIP];
+            for strip in slots.start / STRIP..slots.end.div_ceil(STRIP) {
+                let squares = keys[strip * key_len..][..key_len].chunks(STRIP);
+                for (square, values) in squares.zip(values.chunks_exact_mut(PAGE_TOKENS)) {
+                    let square = square.first_chunk::<STRIP>().unwrap_or_else(|| {
+                        padded[..square.len()].copy_from_slice(square);
+                        &padded
+                    });
+                    let values = &mut values[strip * STRIP..][..STRIP];
+                    // A lane has one element of two tokens, and must have two elements of one.
+                    unroll!(odd in 2 => {
+                        let mut pairs = [low; 8];
+                        unroll!(pair in 8 => {
+                            let first = s.load_bytes(bytemuck::bytes_of(&square[2 * pair]));
+                            let second = s.load_bytes(bytemuck::bytes_of(&square[2 * pair + 1]));
+                            pairs[pair] = if odd == 0 {
+                                s.or(s.and(first, low), s.shift_left(second, 16))
+                            } else {
+                                s.or(s.and(s.shift_right(first, 16), low), s.and(second, high))
+                            };
+                        });
+                        let tokens = s.transpose(pairs);
+                        unroll!(lane in 8 => s.store_bytes(tokens[lane], bytemuck::bytes_of_mut(&mut values[2 * lane + odd])));
+                    });
+                }
+            }
+        },
+    );
 }
 
 fn store_head<S: Simd>(s: S, key: &[f32], value: &[f32], slot: usize, rows: &mut [StripRow]) {

@@ -14,6 +14,8 @@ mod matmul;
 #[cfg(feature = "tools")]
 mod measure;
 mod nonlinear;
+#[cfg(test)]
+mod passes;
 mod recurrent;
 mod rope;
 mod rows;

@@ -1,22 +1,32 @@
 //! One sequence of tokens, with its cache and its threads.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::ContextOptions;
 use super::runner::Runner;
 use crate::Token;
+use crate::adapter::Adapter;
 use crate::backend::{Output, Run};
+use crate::cache::SequenceId;
 use crate::error::{Result, ensure};
 use crate::model::Model;
 use crate::os::{DefaultFloatMode, Reserved};
+use crate::plan::Lora;
 use crate::simd::Isa;
+
+const SEQUENCE: SequenceId = 0;
 
 /// Feeds tokens to a model and gives the logits that follow them.
 ///
-/// The logits depend only on the model, the RoPE settings and the tokens: never on the threads, the
-/// instruction set or how the tokens were divided between calls.
+/// The logits depend only on the model, the adapters, the RoPE settings and the tokens: never on the
+/// threads, the instruction set or how the tokens were divided between calls.
 pub struct Context {
     runner: Runner,
+    /// The first `len` are the context's. The cache may have more or fewer, until the next decode.
+    tokens: Reserved<Token>,
+    len: usize,
+    adapters: Vec<(Arc<Lora>, f32)>,
     logits: Reserved<f32>,
     /// The rows of `logits` that the last decode filled.
     outputs: usize,
@@ -26,11 +36,38 @@ impl Context {
     /// Starts the threads and sets addresses aside for the cache, which takes memory as it fills.
     pub fn new(model: &Model, options: &ContextOptions) -> Result<Self> {
         let _floats = DefaultFloatMode::enter();
+        let plan = model.plan()?;
+        ensure!(
+            plan.head.is_some() && plan.is_causal(),
+            InvalidArgument,
+            "this {} model is an embedding model and cannot generate text: use an embedder, as `quipu embed` does",
+            model.architecture()
+        );
+        let runner = Runner::new(model, options, 1)?;
         Ok(Self {
-            runner: Runner::new(model, options, 1)?,
+            tokens: Reserved::new(&[runner.limits.context_len], "the tokens")?,
+            len: 0,
+            adapters: Vec::new(),
             logits: Reserved::new(&[model.vocab_size()], "the logits")?,
             outputs: 0,
+            runner,
         })
+    }
+
+    /// Replaces the adapters, each with its scale. An empty list leaves the model as it is in its file.
+    ///
+    /// If that changes anything, the logits are dropped and the next decode first computes the
+    /// context's tokens again. After an error the old adapters still apply.
+    pub fn set_adapters(&mut self, adapters: &[(&Adapter, f32)]) -> Result<()> {
+        let _floats = DefaultFloatMode::enter();
+        let adapters = Adapter::applied(&self.runner.model, adapters)?;
+        let identity = |(lora, scale): &(Arc<Lora>, f32)| (Arc::as_ptr(lora), *scale);
+        if !(adapters.iter().map(identity)).eq(self.adapters.iter().map(identity)) {
+            self.runner.backend.set_adapters(&adapters)?;
+            self.runner.clear(SEQUENCE);
+            (self.adapters, self.outputs) = (adapters, 0);
+        }
+        Ok(())
     }
 
     /// Appends `tokens`, and keeps the logits after the last. It allocates nothing.
@@ -51,14 +88,15 @@ impl Context {
             self.logits = Reserved::new(&[outputs, vocab_size], "the logits")?;
         }
         self.outputs = 0;
-        let end = self.len() + tokens.len();
+        let mut slot = self.runner.cache.truncate(SEQUENCE, self.len);
+        let end = self.len + tokens.len();
+        self.tokens[self.len..end].copy_from_slice(tokens);
         let first_output = end - outputs;
-        for tokens in tokens.chunks(self.runner.limits.batch_len) {
-            let slot = self.len();
+        for tokens in self.tokens[slot..end].chunks(self.runner.limits.batch_len) {
             let rows = slot.saturating_sub(first_output)
                 ..(slot + tokens.len()).saturating_sub(first_output);
             let run = Run {
-                sequence: 0,
+                sequence: SEQUENCE,
                 len: tokens.len(),
                 first_slot: slot,
                 first_position: slot,
@@ -66,8 +104,9 @@ impl Context {
             };
             let logits = &mut self.logits[rows.start * vocab_size..rows.end * vocab_size];
             self.runner.run(tokens, &[run], Output::Logits, logits)?;
+            slot += tokens.len();
         }
-        self.outputs = outputs;
+        (self.len, self.outputs) = (end, outputs);
         Ok(())
     }
 
@@ -112,10 +151,12 @@ impl Context {
     }
 
     /// Keeps at most the first `len` tokens. If any are dropped, so are the logits.
+    ///
+    /// Some layers cannot go back: a recurrent one not at all, and a sliding window by only 64 tokens
+    /// or a few more. The next decode then first computes the kept tokens again.
     pub fn truncate(&mut self, len: usize) {
-        if len < self.len() {
-            self.runner.cache.publish(len);
-            self.outputs = 0;
+        if len < self.len {
+            (self.len, self.outputs) = (len, 0);
         }
     }
 
@@ -126,7 +167,7 @@ impl Context {
 
     /// The tokens that the context holds.
     pub fn len(&self) -> usize {
-        self.runner.cache.len()
+        self.len
     }
 
     /// Whether the context holds no tokens.

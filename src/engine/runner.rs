@@ -49,7 +49,11 @@ impl Runner {
         Ok(Self {
             model: model.clone(),
             backend: Box::new(backend),
-            cache: Cache::new(&plan.kv_layers, context_len)?,
+            cache: Cache::new(
+                &plan.kv_layers,
+                !plan.state_lens.is_empty(),
+                limits.capacity(),
+            )?,
             limits,
             threads,
             batch_threads,
@@ -66,8 +70,14 @@ impl Runner {
         output: Output,
         out: &mut [f32],
     ) -> Result<()> {
-        let end = runs[0].first_slot + runs[0].len;
-        self.cache.claim(end);
+        ensure!(
+            runs.iter()
+                .all(|run| run.first_slot == self.cache.len(run.sequence)),
+            Internal,
+            "a run does not start at the end of its sequence"
+        );
+        self.cache
+            .claim(runs.iter().map(|run| (run.sequence, run.len)))?;
         let threads = if tokens.len() == 1 {
             self.threads
         } else {
@@ -83,12 +93,18 @@ impl Runner {
             threads,
         };
         self.backend.run(&pass, out, &mut self.profile)?;
-        self.cache.publish(end);
+        self.cache.publish();
         Ok(())
     }
 
+    /// Promises that an empty sequence will not pass `len` tokens until it has been cleared, which
+    /// saves memory.
+    pub fn set_final_len(&mut self, sequence: SequenceId, len: usize) {
+        self.cache.set_final_len(sequence, len);
+    }
+
     /// Forgets a sequence's tokens.
-    pub fn clear(&mut self, _sequence: SequenceId) {
-        self.cache.publish(0);
+    pub fn clear(&mut self, sequence: SequenceId) {
+        self.cache.clear(sequence);
     }
 }

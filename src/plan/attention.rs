@@ -1,5 +1,7 @@
 //! Attention, and the layers of the cache that it reads.
 
+use std::ops::Range;
+
 /// How long a layer keeps the state of a token. Layers that agree share a page table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Retention {
@@ -7,6 +9,16 @@ pub(crate) enum Retention {
     Full,
     /// A token sees this many slots, its own among them, and older ones are forgotten.
     Window(usize),
+}
+
+impl Retention {
+    /// The oldest slot that a token at `slot` sees.
+    pub fn first_seen(self, slot: usize) -> usize {
+        match self {
+            Self::Full => 0,
+            Self::Window(len) => slot.saturating_sub(len.saturating_sub(1)),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +39,18 @@ pub(crate) enum Sight {
     /// Those no further than this from its own, on both sides. A sequence must be whole in one
     /// pass, and the layer's retention must be full.
     Around(usize),
+}
+
+impl Sight {
+    /// What a token at `slot` sees of a sequence of `len` tokens. Neither end ever moves back.
+    pub fn slots(self, retention: Retention, slot: usize, len: usize) -> Range<usize> {
+        match self {
+            Self::Causal => retention.first_seen(slot)..slot + 1,
+            Self::Around(reach) => {
+                slot.saturating_sub(reach)..(slot + 1).saturating_add(reach).min(len)
+            }
+        }
+    }
 }
 
 /// Attention over a layer of the cache. Consecutive query heads share a KV head.

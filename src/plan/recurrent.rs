@@ -39,7 +39,19 @@ pub(crate) struct DeltaRule {
 }
 
 impl DeltaRule {
+    /// The columns of `S` do not affect each other, and are kept in blocks of this many.
+    pub const BLOCK_COLUMNS: usize = 32;
+
+    pub fn blocks_in_head(&self) -> usize {
+        self.value_len.div_ceil(Self::BLOCK_COLUMNS)
+    }
+
+    /// A block has one row more than `S`, for a factor that its elements share.
+    pub fn head_state_len(&self) -> usize {
+        self.blocks_in_head() * (self.key_len + 1) * Self::BLOCK_COLUMNS
+    }
+
     pub fn state_len(&self) -> usize {
-        self.value_heads * self.key_len * self.value_len
+        self.value_heads * self.head_state_len()
     }
 }
