@@ -20,8 +20,9 @@
 //            _init function, passing sizeof, then change what you need. NULL options mean the
 //            defaults, and so do the fields missing from an older, shorter struct. Fields that
 //            this library does not know, and `reserved` ones, must be zero.
-// Threads.   Any thread may call any function, and many may share a model. A context, a sampler or
-//            a detokenizer takes one call at a time: a second one gets QUIPU_ERROR_BUSY.
+// Threads.   Any thread may call any function, and many may share a model or an adapter. A context,
+//            an embedder, a sampler or a detokenizer takes one call at a time: a second one gets
+//            QUIPU_ERROR_BUSY.
 // Floats.    A call works in the default floating-point mode (round to nearest, subnormals kept, no
 //            traps) whatever your thread's is, and puts yours back before it returns.
 // Callbacks. They must return normally, with no exception and no longjmp. They run in the default
@@ -39,11 +40,18 @@
 /// Asks for a new seed for each reply.
 #define QUIPU_SEED_RANDOM UINT64_MAX
 
+/// A LoRA adapter: low-rank changes to one model's weights. It never changes, and any number of
+/// that model's contexts and embedders may apply it at once.
+typedef struct quipu_adapter quipu_adapter;
+
 /// The tokens that a model has seen so far, with the memory and threads to go on from there.
 typedef struct quipu_context quipu_context;
 
 /// Turns a stream of tokens into whole characters.
 typedef struct quipu_detokenizer quipu_detokenizer;
+
+/// The memory and threads that turn texts into vectors.
+typedef struct quipu_embedder quipu_embedder;
 
 /// A failure: its status, and a message that names the cause.
 typedef struct quipu_error quipu_error;
@@ -146,6 +154,9 @@ typedef struct {
 /// A token's index in the model's vocabulary.
 typedef uint32_t quipu_token;
 
+/// One of the QUIPU_POOLING_ ways in which the states of a text's tokens become one vector.
+typedef uint32_t quipu_pooling;
+
 /// What quipu_model_get_info tells.
 typedef struct {
     /// How many bytes the library filled. It zeroes the rest.
@@ -171,6 +182,10 @@ typedef struct {
     /// The end token, or QUIPU_TOKEN_NONE. Others may end a reply too: see
     /// quipu_token_ends_generation.
     quipu_token eos_token;
+    /// Whether a context can be made from it. Not so for a model that only embeds.
+    quipu_bool can_generate;
+    /// How the file says to pool. A model that says so was made for embedding.
+    quipu_pooling pooling;
 } quipu_model_info;
 
 /// Options for quipu_tokenize.
@@ -284,6 +299,80 @@ typedef struct {
     quipu_bool whole_text;
 } quipu_detokenizer_options;
 
+/// Options for quipu_embedder_create. In every field, 0 asks for the default.
+typedef struct {
+    uint32_t struct_size;
+    /// Default: the model's. A model that has none, as those made for generating do, needs one.
+    quipu_pooling pooling;
+    /// The most tokens in a text. More than the trained length means that length. Default: 4,096.
+    size_t token_limit;
+    /// The tokens that are packed into one pass, which changes no vector. Default: 512.
+    size_t batch_len;
+    /// Your own included, and no more than the process has processors. Default: the physical cores.
+    uint32_t threads;
+    uint32_t reserved;
+    /// As in quipu_context_options.
+    const char *isa;
+    size_t isa_len;
+} quipu_embedder_options;
+
+/// What quipu_embedder_get_info tells. Its texts last until you free the embedder.
+typedef struct {
+    /// How many bytes the library filled. It zeroes the rest.
+    uint32_t struct_size;
+    quipu_pooling pooling;
+    /// The floats in a whole vector. It need not be the model's `embedding_len`.
+    size_t vector_len;
+    /// The most tokens in a text, counting its prefix and special tokens.
+    size_t token_limit;
+    size_t batch_len;
+    uint32_t threads;
+    uint32_t reserved;
+    const char *isa;
+    size_t isa_len;
+    /// What QUIPU_PREFIX_QUERY puts before a text, which may be nothing.
+    const char *query_prefix;
+    size_t query_prefix_len;
+    /// What QUIPU_PREFIX_DOCUMENT puts before a text, which may be nothing.
+    const char *document_prefix;
+    size_t document_prefix_len;
+} quipu_embedder_info;
+
+/// One of the QUIPU_PREFIX_ kinds. Many models tell queries from documents by a prefix.
+typedef uint32_t quipu_prefix;
+
+/// Options for quipu_embed.
+typedef struct {
+    uint32_t struct_size;
+    /// What goes before each text. Default: QUIPU_PREFIX_NONE.
+    quipu_prefix prefix;
+    /// Only for QUIPU_PREFIX_CUSTOM.
+    const char *custom_prefix;
+    size_t custom_prefix_len;
+    /// Keeps only this many of each vector's first floats. Default: 0, which is all.
+    size_t dimensions;
+    /// Scales each vector to length 1, after any dimensions are dropped. Default: true.
+    quipu_bool normalize;
+    /// Cuts a text that is past the token limit, and keeps its closing token. Default: false.
+    quipu_bool truncate;
+} quipu_embed_options;
+
+/// Options for quipu_split and quipu_embedder_split.
+typedef struct {
+    uint32_t struct_size;
+    uint32_t reserved;
+    /// The most tokens in a passage, without special ones. Default: 0, which is the trained length.
+    size_t max_tokens;
+    /// The most tokens that a passage repeats from the one before. Default: 0.
+    size_t overlap_tokens;
+} quipu_split_options;
+
+/// Options for loading an adapter. There are none yet, so pass NULL.
+typedef struct {
+    uint32_t struct_size;
+    uint32_t reserved;
+} quipu_adapter_options;
+
 /// The call succeeded.
 #define QUIPU_OK 0
 
@@ -308,7 +397,7 @@ typedef struct {
 /// The system refused memory or a thread.
 #define QUIPU_ERROR_OUT_OF_MEMORY 7
 
-/// The tokens do not fit in the context.
+/// The tokens do not fit in the context, or a text is past an embedder's limit.
 #define QUIPU_ERROR_CONTEXT_FULL 8
 
 /// You asked to stop.
@@ -317,10 +406,10 @@ typedef struct {
 /// Another call is using the handle. Try again when it has returned.
 #define QUIPU_ERROR_BUSY 10
 
-/// A fault in the library. Free the context, sampler or detokenizer that the call was using.
+/// A fault in the library. Free the context, embedder, sampler or detokenizer that it was using.
 #define QUIPU_ERROR_INTERNAL 11
 
-/// The result does not fit in your buffer. The call has told you the size that it needs.
+/// The result does not fit in your buffer. The function says how to know the size that it needs.
 #define QUIPU_ERROR_BUFFER_TOO_SMALL 12
 
 /// Nothing has that name.
@@ -359,6 +448,18 @@ typedef struct {
 /// Stands for a token that the model does not have.
 #define QUIPU_TOKEN_NONE UINT32_MAX
 
+/// A model that names no pooling, or options that leave the choice to the model.
+#define QUIPU_POOLING_UNSPECIFIED 0
+
+/// The mean of all the tokens.
+#define QUIPU_POOLING_MEAN 1
+
+/// The first token, which BERT calls CLS.
+#define QUIPU_POOLING_FIRST 2
+
+/// The last token.
+#define QUIPU_POOLING_LAST 3
+
 /// Whichever method the file names.
 #define QUIPU_ROPE_SCALING_MODEL 0
 
@@ -370,6 +471,18 @@ typedef struct {
 
 /// YaRN.
 #define QUIPU_ROPE_SCALING_YARN 3
+
+/// Nothing goes before a text.
+#define QUIPU_PREFIX_NONE 0
+
+/// The model's prefix for what is searched for, if it has one.
+#define QUIPU_PREFIX_QUERY 1
+
+/// The model's prefix for what is searched, if it has one.
+#define QUIPU_PREFIX_DOCUMENT 2
+
+/// Your `custom_prefix`.
+#define QUIPU_PREFIX_CUSTOM 3
 
 #ifdef __cplusplus
 extern "C" {
@@ -526,7 +639,8 @@ quipu_status quipu_tokenize_messages(const quipu_model *model,
 void quipu_context_options_init(quipu_context_options *options, size_t size);
 
 /// Makes an empty context, which you own and pass to quipu_context_free. It keeps the model
-/// alive. `*context` is NULL on failure. Any thread may call this.
+/// alive. A model that cannot generate is an error. `*context` is NULL on failure. Any thread may
+/// call this.
 quipu_status quipu_context_create(const quipu_model *model,
                                   const quipu_context_options *options,
                                   quipu_context **context,
@@ -555,8 +669,8 @@ quipu_status quipu_decode(quipu_context *context,
 /// Lends the last decode's logits: `*count` floats, in one row of `vocab_size` for each token that
 /// got one. It is an error if there are none.
 ///
-/// The context owns them. They last until you decode, truncate, clear or free it. One thread at a
-/// time may use the context.
+/// The context owns them. They last until you decode, truncate, clear or free it, or set its
+/// adapters. One thread at a time may use the context.
 quipu_status quipu_context_get_logits(const quipu_context *context,
                                       const float **logits,
                                       size_t *count,
@@ -568,7 +682,8 @@ quipu_status quipu_context_get_token_count(const quipu_context *context,
                                            quipu_error **error);
 
 /// Keeps the first `token_count` tokens, which must not be more than it holds, and forgets the
-/// rest. If any are forgotten, so are the logits. One thread at a time may use the context.
+/// rest. If any are forgotten, so are the logits. With recurrent or sliding-window layers, the next
+/// decode may have to compute the kept tokens again. One thread at a time may use the context.
 quipu_status quipu_context_truncate(quipu_context *context,
                                     size_t token_count,
                                     quipu_error **error);
@@ -584,7 +699,8 @@ void quipu_context_free(quipu_context *context);
 void quipu_sampler_options_init(quipu_sampler_options *options, size_t size);
 
 /// Makes a sampler for the model's vocabulary, which you own and pass to quipu_sampler_free.
-/// `*sampler` is NULL on failure. Any thread may call this.
+/// It never chooses a token that the model's file suppresses. `*sampler` is NULL on failure. Any
+/// thread may call this.
 quipu_status quipu_sampler_create(const quipu_model *model,
                                   const quipu_sampler_options *options,
                                   quipu_sampler **sampler,
@@ -652,6 +768,162 @@ quipu_bool quipu_token_ends_generation(const quipu_model *model, quipu_token tok
 /// call this, even during another call on the detokenizer, whose text it leaves alone.
 quipu_bool quipu_detokenizer_ends_generation(const quipu_detokenizer *detokenizer,
                                              quipu_token token);
+
+/// Sets your `options` to the defaults. Pass their sizeof. Any thread may call this.
+void quipu_embedder_options_init(quipu_embedder_options *options, size_t size);
+
+/// Makes an embedder, which you own and pass to quipu_embedder_free. It keeps the model alive.
+/// `*embedder` is NULL on failure. Any thread may call this.
+quipu_status quipu_embedder_create(const quipu_model *model,
+                                   const quipu_embedder_options *options,
+                                   quipu_embedder **embedder,
+                                   quipu_error **error);
+
+/// Fills your `info`, which needs no setting up: pass its sizeof as `info_size`. One thread at a
+/// time may use the embedder.
+quipu_status quipu_embedder_get_info(const quipu_embedder *embedder,
+                                     quipu_embedder_info *info,
+                                     size_t info_size,
+                                     quipu_error **error);
+
+/// Frees an embedder, and ends its threads. Any thread may call this. No other call may be using
+/// the embedder.
+void quipu_embedder_free(quipu_embedder *embedder);
+
+/// Sets your `options` to the defaults. Pass their sizeof. Any thread may call this.
+void quipu_embed_options_init(quipu_embed_options *options, size_t size);
+
+/// Writes the vector of each text to your `vectors`, one after another. The library does the
+/// batching, and a vector has the same bits whatever texts come with it. Nothing in a text becomes
+/// a special token.
+///
+/// `capacity` counts floats. With less than `text_count` times `vector_len` (or `dimensions`), the
+/// status is QUIPU_ERROR_BUFFER_TOO_SMALL. A text past the token limit is QUIPU_ERROR_CONTEXT_FULL.
+/// `token_counts` may be NULL. Otherwise it receives, for each text, how many tokens were computed.
+/// A call that fails writes to neither buffer.
+///
+/// It works on your thread until it is done. One thread at a time may use the embedder.
+quipu_status quipu_embed(quipu_embedder *embedder,
+                         const char *const *texts,
+                         const size_t *text_lens,
+                         size_t text_count,
+                         const quipu_embed_options *options,
+                         float *vectors,
+                         size_t capacity,
+                         size_t *token_counts,
+                         quipu_error **error);
+
+/// As quipu_embed, for texts that are tokens, with `text_lens` counting those. Nothing is added to
+/// them, so a prefix in `options` is an error. quipu_embedder_tokenize gives such tokens.
+quipu_status quipu_embed_tokens(quipu_embedder *embedder,
+                                const quipu_token *const *texts,
+                                const size_t *text_lens,
+                                size_t text_count,
+                                const quipu_embed_options *options,
+                                float *vectors,
+                                size_t capacity,
+                                size_t *token_counts,
+                                quipu_error **error);
+
+/// Gives the tokens that quipu_embed would compute for a text, or the error that it would give.
+/// Your buffer is used as in quipu_tokenize, and `token_limit` tokens are always enough. One
+/// thread at a time may use the embedder.
+quipu_status quipu_embedder_tokenize(const quipu_embedder *embedder,
+                                     const char *text,
+                                     size_t text_len,
+                                     const quipu_embed_options *options,
+                                     quipu_token *tokens,
+                                     size_t capacity,
+                                     size_t *token_count,
+                                     quipu_error **error);
+
+/// Sets your `options` to the defaults. Pass their sizeof. Any thread may call this.
+void quipu_split_options_init(quipu_split_options *options, size_t size);
+
+/// Cuts a text into passages, at the last paragraph, line, sentence, word or character that fits.
+/// Passage i is the bytes from `starts[i]` up to but without `ends[i]`. White space between
+/// passages is in none, and a blank text has none.
+///
+/// Both of your arrays have room for `capacity`. If the passages do not fit, only
+/// `*passage_count` is written and the status is QUIPU_ERROR_BUFFER_TOO_SMALL. Any thread may call
+/// this.
+quipu_status quipu_split(const quipu_model *model,
+                         const char *text,
+                         size_t text_len,
+                         const quipu_split_options *options,
+                         size_t *starts,
+                         size_t *ends,
+                         size_t capacity,
+                         size_t *passage_count,
+                         quipu_error **error);
+
+/// As quipu_split, with `max_tokens` lowered as far as it takes for quipu_embed to accept every
+/// passage with `embed_options`. One thread at a time may use the embedder.
+quipu_status quipu_embedder_split(const quipu_embedder *embedder,
+                                  const char *text,
+                                  size_t text_len,
+                                  const quipu_split_options *options,
+                                  const quipu_embed_options *embed_options,
+                                  size_t *starts,
+                                  size_t *ends,
+                                  size_t capacity,
+                                  size_t *passage_count,
+                                  quipu_error **error);
+
+/// Sets your `options` to the defaults. Pass their sizeof. Any thread may call this.
+void quipu_adapter_options_init(quipu_adapter_options *options, size_t size);
+
+/// Loads a GGUF adapter for `model`, and checks every tensor against it. The path is as for
+/// quipu_model_load. The file is mapped, so leave it unchanged while the adapter is in use.
+///
+/// You own the adapter and pass it to quipu_adapter_free. It keeps the model's weights alive.
+/// `*adapter` is NULL on failure. Any thread may call this.
+quipu_status quipu_adapter_load(const quipu_model *model,
+                                const char *path,
+                                size_t path_len,
+                                const quipu_adapter_options *options,
+                                quipu_adapter **adapter,
+                                quipu_error **error);
+
+/// As quipu_adapter_load, from memory, which is lent and released as for quipu_model_load_memory.
+/// The library needs it until the adapter is freed and nothing applies it.
+quipu_status quipu_adapter_load_memory(const quipu_model *model,
+                                       const quipu_memory_part *parts,
+                                       size_t part_count,
+                                       const quipu_adapter_options *options,
+                                       quipu_adapter **adapter,
+                                       quipu_error **error);
+
+/// As quipu_adapter_load, from open files, which stay yours as for quipu_model_load_descriptors.
+quipu_status quipu_adapter_load_descriptors(const quipu_model *model,
+                                            const quipu_file_part *parts,
+                                            size_t part_count,
+                                            const quipu_adapter_options *options,
+                                            quipu_adapter **adapter,
+                                            quipu_error **error);
+
+/// Replaces the context's adapters with these, which were loaded for its model. A count of 0 goes
+/// back to the model alone. Each adapter's change is multiplied by its scale, and NULL `scales`
+/// means 1 for all. The weights are neither copied nor changed.
+///
+/// The context keeps the adapters alive, so you may free your handles. It keeps its tokens too, but
+/// after a change it has no logits, and the next decode first computes those tokens again. One
+/// thread at a time may use the context.
+quipu_status quipu_context_set_adapters(quipu_context *context,
+                                        const quipu_adapter *const *adapters,
+                                        const float *scales,
+                                        size_t adapter_count,
+                                        quipu_error **error);
+
+/// As quipu_context_set_adapters, for an embedder.
+quipu_status quipu_embedder_set_adapters(quipu_embedder *embedder,
+                                         const quipu_adapter *const *adapters,
+                                         const float *scales,
+                                         size_t adapter_count,
+                                         quipu_error **error);
+
+/// Frees your handle. Whatever applies the adapter goes on doing so. Any thread may call this.
+void quipu_adapter_free(quipu_adapter *adapter);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -27,7 +27,7 @@ mod capi;
 pub mod tools;
 
 pub use adapter::Adapter;
-pub use engine::{Context, ContextOptions};
+pub use engine::{Context, ContextOptions, EmbedOptions, Embedder, EmbedderOptions, Prefix};
 pub use error::{Error, ErrorKind, Result};
 pub use gguf::{Array, FromValue, Gguf, LoadOptions, Metadata, Source, Tensor, Value, ValueType};
 pub use model::Model;

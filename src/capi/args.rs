@@ -5,6 +5,7 @@
 use std::ffi::c_char;
 use std::{slice, str};
 
+use super::error::{QUIPU_ERROR_BUFFER_TOO_SMALL, quipu_error};
 use crate::error::{Result, ensure, error, try_with_capacity};
 
 /// Checks all that can be checked about an array of `len` items.
@@ -53,6 +54,43 @@ pub(super) unsafe fn output<'a, T>(place: *mut T, on_failure: T, name: &str) -> 
     unsafe {
         place.write(on_failure);
         Ok(&mut *place)
+    }
+}
+
+/// An option's value, unless it is the zero that asks for the default.
+pub(super) fn given<T: Default + PartialEq>(value: T) -> Option<T> {
+    (value != T::default()).then_some(value)
+}
+
+/// The host's array for results. It stays a pointer, since it may be unset or overlap an input.
+pub(super) struct Buffer<T> {
+    items: *mut T,
+    capacity: usize,
+}
+
+impl<T> Buffer<T> {
+    /// # Safety
+    /// `items` is null or has room for `capacity` while the result lives.
+    pub unsafe fn new(items: *mut T, capacity: usize, name: &str) -> Result<Self> {
+        check_array(items, capacity, name)?;
+        Ok(Self { items, capacity })
+    }
+
+    pub fn check_room(&self, count: usize, things: &str) -> Result<(), quipu_error> {
+        let capacity = self.capacity;
+        if count > capacity {
+            let message = format!("there are {count} {things}, but the buffer holds {capacity}");
+            return Err(quipu_error::new(QUIPU_ERROR_BUFFER_TOO_SMALL, &message));
+        }
+        Ok(())
+    }
+
+    /// Writes as many of `items` as there is room for.
+    pub fn fill(&mut self, items: impl IntoIterator<Item = T>) {
+        for (index, item) in (0..self.capacity).zip(items) {
+            // SAFETY: `new` checked the alignment, and the index is within the room.
+            unsafe { self.items.add(index).write(item) };
+        }
     }
 }
 

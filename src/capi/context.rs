@@ -4,7 +4,7 @@ use std::ffi::c_char;
 use std::ptr;
 use std::sync::{Mutex, MutexGuard};
 
-use super::args::{self, Terminated};
+use super::args::{self, Terminated, given};
 use super::error::{quipu_error, quipu_status};
 use super::model::quipu_model;
 use super::sized::{self, growable};
@@ -84,9 +84,6 @@ impl quipu_context_options {
     /// # Safety
     /// `isa` is null or points to `isa_len` bytes.
     unsafe fn convert(&self) -> Result<ContextOptions> {
-        fn given<T: Default + PartialEq>(value: T) -> Option<T> {
-            (value != T::default()).then_some(value)
-        }
         sized::check_reserved::<Self>(self.reserved)?;
         // SAFETY: The caller's promise.
         let isa = unsafe { args::text(self.isa, self.isa_len, "isa") }?;
@@ -174,7 +171,8 @@ pub unsafe extern "C" fn quipu_context_options_init(
 }
 
 /// Makes an empty context, which you own and pass to quipu_context_free. It keeps the model
-/// alive. `*context` is NULL on failure. Any thread may call this.
+/// alive. A model that cannot generate is an error. `*context` is NULL on failure. Any thread may
+/// call this.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quipu_context_create(
     model: *const quipu_model,
@@ -261,8 +259,8 @@ pub unsafe extern "C" fn quipu_decode(
 /// Lends the last decode's logits: `*count` floats, in one row of `vocab_size` for each token that
 /// got one. It is an error if there are none.
 ///
-/// The context owns them. They last until you decode, truncate, clear or free it. One thread at a
-/// time may use the context.
+/// The context owns them. They last until you decode, truncate, clear or free it, or set its
+/// adapters. One thread at a time may use the context.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quipu_context_get_logits(
     context: *const quipu_context,
@@ -314,7 +312,8 @@ fn truncate(context: &mut Context, token_count: usize) -> Result<()> {
 }
 
 /// Keeps the first `token_count` tokens, which must not be more than it holds, and forgets the
-/// rest. If any are forgotten, so are the logits. One thread at a time may use the context.
+/// rest. If any are forgotten, so are the logits. With recurrent or sliding-window layers, the next
+/// decode may have to compute the kept tokens again. One thread at a time may use the context.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quipu_context_truncate(
     context: *mut quipu_context,

@@ -24,15 +24,15 @@ pub const QUIPU_ERROR_MALFORMED: quipu_status = 5;
 pub const QUIPU_ERROR_UNSUPPORTED: quipu_status = 6;
 /// The system refused memory or a thread.
 pub const QUIPU_ERROR_OUT_OF_MEMORY: quipu_status = 7;
-/// The tokens do not fit in the context.
+/// The tokens do not fit in the context, or a text is past an embedder's limit.
 pub const QUIPU_ERROR_CONTEXT_FULL: quipu_status = 8;
 /// You asked to stop.
 pub const QUIPU_ERROR_CANCELLED: quipu_status = 9;
 /// Another call is using the handle. Try again when it has returned.
 pub const QUIPU_ERROR_BUSY: quipu_status = 10;
-/// A fault in the library. Free the context, sampler or detokenizer that the call was using.
+/// A fault in the library. Free the context, embedder, sampler or detokenizer that it was using.
 pub const QUIPU_ERROR_INTERNAL: quipu_status = 11;
-/// The result does not fit in your buffer. The call has told you the size that it needs.
+/// The result does not fit in your buffer. The function says how to know the size that it needs.
 pub const QUIPU_ERROR_BUFFER_TOO_SMALL: quipu_status = 12;
 /// Nothing has that name.
 pub const QUIPU_ERROR_NOT_FOUND: quipu_status = 13;

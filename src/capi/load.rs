@@ -1,7 +1,6 @@
-//! Loading a model from a path, from memory or from descriptors.
+//! Loading a model, and the paths, memory and descriptors that models and adapters come from.
 
 use std::ffi::{c_char, c_void};
-use std::path::PathBuf;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -177,7 +176,7 @@ unsafe fn convert_parts<Part: sized::Growable, T>(
 
 /// # Safety
 /// `path` is null or points to `len` bytes.
-unsafe fn convert_path(path: *const c_char, len: usize) -> Result<PathBuf> {
+pub(super) unsafe fn path_source(path: *const c_char, len: usize) -> Result<Source> {
     /// Windows' longest path in UTF-8, which is above every other system's.
     const MAX_LEN: usize = 3 * 32_767;
     ensure!(!path.is_null(), InvalidArgument, "path is NULL");
@@ -193,7 +192,41 @@ unsafe fn convert_path(path: *const c_char, len: usize) -> Result<PathBuf> {
     #[cfg(not(unix))]
     // SAFETY: The caller's promise.
     let path = unsafe { args::text(path, len, "path") }?;
-    Ok(path.into())
+    Ok(Source::Path(path.into()))
+}
+
+/// # Safety
+/// `parts` keeps the header's rules, and the host lends its descriptors.
+pub(super) unsafe fn descriptor_source(
+    parts: *const quipu_file_part,
+    count: usize,
+) -> Result<Source> {
+    // SAFETY: The caller's promise.
+    let parts = unsafe {
+        convert_parts(parts, count, |part| {
+            sized::check_reserved::<quipu_file_part>(part.reserved)?;
+            FileRange::from_descriptor(part.descriptor, part.offset, part.len)
+        })
+    }?;
+    Ok(Source::Descriptors(parts))
+}
+
+/// Lends the host's memory to `load`. The parts are released only if that succeeds.
+///
+/// # Safety
+/// `parts` keeps the header's rules, and their bytes stay as they are until they are released.
+pub(super) unsafe fn from_memory<T>(
+    parts: *const quipu_memory_part,
+    count: usize,
+    load: impl FnOnce(Source) -> Result<T>,
+) -> Result<T> {
+    let accepted = Arc::default();
+    // SAFETY: The caller's promise.
+    let parts = unsafe { convert_parts(parts, count, |part| part.borrow(&accepted)) }?;
+    // `parts` is held to the end, so that one which `load` has no use for is released too.
+    let loaded = load(Source::Memory(parts.clone()))?;
+    accepted.store(true, Ordering::Release);
+    Ok(loaded)
 }
 
 /// # Safety
@@ -252,7 +285,7 @@ pub unsafe extern "C" fn quipu_model_load(
     unsafe {
         guard::entry(error, || {
             let model = args::output(model, ptr::null_mut(), "model")?;
-            *model = load(Source::Path(convert_path(path, path_len)?), options)?;
+            *model = load(path_source(path, path_len)?, options)?;
             Ok(())
         })
     }
@@ -283,11 +316,7 @@ pub unsafe extern "C" fn quipu_model_load_memory(
     unsafe {
         guard::entry(error, || {
             let model = args::output(model, ptr::null_mut(), "model")?;
-            let accepted = Arc::default();
-            // Held to the end, so that a part the model has no use for is released too.
-            let parts = convert_parts(parts, part_count, |part| part.borrow(&accepted))?;
-            *model = load(Source::Memory(parts.clone()), options)?;
-            accepted.store(true, Ordering::Release);
+            *model = from_memory(parts, part_count, |source| load(source, options))?;
             Ok(())
         })
     }
@@ -317,11 +346,7 @@ pub unsafe extern "C" fn quipu_model_load_descriptors(
     unsafe {
         guard::entry(error, || {
             let model = args::output(model, ptr::null_mut(), "model")?;
-            let parts = convert_parts(parts, part_count, |part| {
-                sized::check_reserved::<quipu_file_part>(part.reserved)?;
-                FileRange::from_descriptor(part.descriptor, part.offset, part.len)
-            })?;
-            *model = load(Source::Descriptors(parts), options)?;
+            *model = load(descriptor_source(parts, part_count)?, options)?;
             Ok(())
         })
     }

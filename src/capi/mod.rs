@@ -26,6 +26,13 @@ mod sampler;
 
 mod detokenize;
 
+mod embedder;
+
+mod embed;
+mod split;
+
+mod adapter;
+
 /// A token's index in the model's vocabulary.
 pub type quipu_token = u32;
 

@@ -6,12 +6,44 @@ use super::args::Terminated;
 use super::error::{quipu_error, quipu_status};
 use super::metadata::LentEntries;
 use super::sized::{self, growable};
-use super::{guard, handle, quipu_token};
-use crate::Model;
-use crate::error::Result;
+use super::{guard, handle, quipu_bool, quipu_token};
+use crate::error::{Result, ensure};
+use crate::{Model, Pooling};
 
 /// Stands for a token that the model does not have.
 pub const QUIPU_TOKEN_NONE: quipu_token = u32::MAX;
+
+/// One of the QUIPU_POOLING_ ways in which the states of a text's tokens become one vector.
+pub type quipu_pooling = u32;
+
+/// A model that names no pooling, or options that leave the choice to the model.
+pub const QUIPU_POOLING_UNSPECIFIED: quipu_pooling = 0;
+/// The mean of all the tokens.
+pub const QUIPU_POOLING_MEAN: quipu_pooling = 1;
+/// The first token, which BERT calls CLS.
+pub const QUIPU_POOLING_FIRST: quipu_pooling = 2;
+/// The last token.
+pub const QUIPU_POOLING_LAST: quipu_pooling = 3;
+
+pub(super) fn pooling_code(pooling: Option<Pooling>) -> quipu_pooling {
+    match pooling {
+        None => QUIPU_POOLING_UNSPECIFIED,
+        Some(Pooling::Mean) => QUIPU_POOLING_MEAN,
+        Some(Pooling::First) => QUIPU_POOLING_FIRST,
+        Some(Pooling::Last) => QUIPU_POOLING_LAST,
+    }
+}
+
+pub(super) fn pooling_of(code: quipu_pooling) -> Result<Option<Pooling>> {
+    let mut all = [Pooling::Mean, Pooling::First, Pooling::Last].into_iter();
+    let pooling = all.find(|&pooling| pooling_code(Some(pooling)) == code);
+    ensure!(
+        pooling_code(pooling) == code,
+        InvalidArgument,
+        "pooling is {code}, not a QUIPU_POOLING_ way"
+    );
+    Ok(pooling)
+}
 
 /// A model's weights, vocabulary and metadata. It never changes, and threads may share it.
 pub struct quipu_model {
@@ -46,6 +78,8 @@ impl quipu_model {
             weight_bytes: model.weight_bytes(),
             bos_token: tokenizer.and_then(|t| t.bos()).unwrap_or(QUIPU_TOKEN_NONE),
             eos_token: tokenizer.and_then(|t| t.eos()).unwrap_or(QUIPU_TOKEN_NONE),
+            can_generate: model.can_generate().into(),
+            pooling: pooling_code(model.pooling()),
         }
     }
 }
@@ -77,6 +111,10 @@ pub struct quipu_model_info {
     /// The end token, or QUIPU_TOKEN_NONE. Others may end a reply too: see
     /// quipu_token_ends_generation.
     pub eos_token: quipu_token,
+    /// Whether a context can be made from it. Not so for a model that only embeds.
+    pub can_generate: quipu_bool,
+    /// How the file says to pool. A model that says so was made for embedding.
+    pub pooling: quipu_pooling,
 }
 
 growable!(quipu_model_info {
@@ -92,6 +130,8 @@ growable!(quipu_model_info {
     weight_bytes,
     bos_token,
     eos_token,
+    can_generate,
+    pooling,
 });
 
 /// Fills your `info`, which needs no setting up: pass its sizeof as `info_size`. Any thread may

@@ -9,7 +9,7 @@ use super::model::{QUIPU_TOKEN_NONE, quipu_model};
 use super::sized::{self, growable};
 use super::{args, guard, handle, quipu_token};
 use crate::error::{Result, ensure};
-use crate::{Sampler, SamplerOptions};
+use crate::{Model, Sampler, SamplerOptions};
 
 /// Asks for a new seed for each reply.
 pub const QUIPU_SEED_RANDOM: u64 = u64::MAX;
@@ -76,7 +76,7 @@ impl Default for quipu_sampler_options {
 }
 
 impl quipu_sampler_options {
-    fn sampler(&self) -> Result<Sampler> {
+    fn sampler(&self, model: &Model) -> Result<Sampler> {
         let options = SamplerOptions {
             temperature: self.temperature,
             top_k: self.top_k as usize,
@@ -84,7 +84,10 @@ impl quipu_sampler_options {
             min_p: self.min_p,
             seed: Some(self.seed).filter(|&seed| seed != QUIPU_SEED_RANDOM),
         };
-        Ok(Sampler::new(&options)?.with_choice(self.choice))
+        let suppressed = model.tokenizer().map_or(&[][..], |t| t.suppressed_tokens());
+        Sampler::new(&options)?
+            .with_choice(self.choice)
+            .with_banned(suppressed)
     }
 }
 
@@ -99,7 +102,8 @@ pub unsafe extern "C" fn quipu_sampler_options_init(
 }
 
 /// Makes a sampler for the model's vocabulary, which you own and pass to quipu_sampler_free.
-/// `*sampler` is NULL on failure. Any thread may call this.
+/// It never chooses a token that the model's file suppresses. `*sampler` is NULL on failure. Any
+/// thread may call this.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quipu_sampler_create(
     model: *const quipu_model,
@@ -111,9 +115,10 @@ pub unsafe extern "C" fn quipu_sampler_create(
     unsafe {
         guard::entry(error, || {
             let created = args::output(sampler, ptr::null_mut(), "sampler")?;
+            let model = &handle::borrow(model, "model")?.model;
             *created = handle::new(quipu_sampler {
-                vocab_size: handle::borrow(model, "model")?.model.vocab_size(),
-                sampler: Mutex::new(sized::read(options)?.sampler()?),
+                vocab_size: model.vocab_size(),
+                sampler: Mutex::new(sized::read(options)?.sampler(model)?),
             });
             Ok(())
         })

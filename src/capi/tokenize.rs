@@ -1,9 +1,8 @@
 //! Turning text and messages into tokens.
 
 use std::ffi::c_char;
-use std::ptr;
 
-use super::error::{QUIPU_ERROR_BUFFER_TOO_SMALL, quipu_error, quipu_status};
+use super::error::{quipu_error, quipu_status};
 use super::model::quipu_model;
 use super::sized::{self, growable};
 use super::{args, guard, handle, quipu_bool, quipu_token};
@@ -78,25 +77,17 @@ growable!(quipu_template_options {
 ///
 /// # Safety
 /// `tokens` is null or has room for `capacity`.
-unsafe fn deliver(
+pub(super) unsafe fn deliver(
     result: &[quipu_token],
     tokens: *mut quipu_token,
     capacity: usize,
     token_count: &mut usize,
 ) -> Result<(), quipu_error> {
-    args::check_array(tokens, capacity, "tokens")?;
+    // SAFETY: The caller's promise.
+    let mut tokens = unsafe { args::Buffer::new(tokens, capacity, "tokens") }?;
     *token_count = result.len();
-    if result.len() > capacity {
-        let message = format!(
-            "there are {} tokens, but the buffer holds {capacity}",
-            result.len()
-        );
-        return Err(quipu_error::new(QUIPU_ERROR_BUFFER_TOO_SMALL, &message));
-    }
-    if !result.is_empty() {
-        // SAFETY: The buffer is aligned and has room, and `result` is the library's own memory.
-        unsafe { ptr::copy_nonoverlapping(result.as_ptr(), tokens, result.len()) };
-    }
+    tokens.check_room(result.len(), "tokens")?;
+    tokens.fill(result.iter().copied());
     Ok(())
 }
 

@@ -10,7 +10,7 @@ mod random;
 mod tests;
 
 use crate::Token;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, try_filled, try_with_capacity};
 use crate::os::DefaultFloatMode;
 use candidates::Candidates;
 
@@ -79,6 +79,9 @@ pub struct Sampler {
     choice: u32,
     index: u64,
     candidates: Candidates,
+    banned: Vec<Token>,
+    /// A copy of the logits, if some are banned.
+    allowed: Vec<f32>,
 }
 
 impl Sampler {
@@ -92,6 +95,8 @@ impl Sampler {
             choice: 0,
             index: 0,
             candidates: Candidates::default(),
+            banned: Vec::new(),
+            allowed: Vec::new(),
         })
     }
 
@@ -99,6 +104,14 @@ impl Sampler {
     #[must_use]
     pub fn with_choice(self, choice: u32) -> Self {
         Self { choice, ..self }
+    }
+
+    /// Never chooses `tokens`, which should include the tokenizer's
+    /// [`suppressed_tokens`](crate::Tokenizer::suppressed_tokens).
+    pub fn with_banned(self, tokens: &[Token]) -> Result<Self> {
+        let mut banned = try_with_capacity(tokens.len(), "the banned tokens")?;
+        banned.extend_from_slice(tokens);
+        Ok(Self { banned, ..self })
     }
 
     /// The current reply's seed, which reproduces it.
@@ -116,8 +129,22 @@ impl Sampler {
     ///
     /// A logit of minus infinity bans its token, and ties go to the lower token. NaN, plus
     /// infinity or a ban on every token is an error, which leaves the sampler as it was.
-    pub fn sample(&mut self, logits: &[f32]) -> Result<Token> {
+    pub fn sample<'a>(&'a mut self, mut logits: &'a [f32]) -> Result<Token> {
         let _floats = DefaultFloatMode::enter();
+        if !self.banned.is_empty() {
+            if self.allowed.len() != logits.len() {
+                self.allowed = try_filled(0.0, logits.len(), "the logits")?;
+            }
+            self.allowed.copy_from_slice(logits);
+            for &token in self
+                .banned
+                .iter()
+                .filter(|&&token| (token as usize) < logits.len())
+            {
+                self.allowed[token as usize] = f32::NEG_INFINITY;
+            }
+            logits = &self.allowed;
+        }
         let best = candidates::likeliest(logits)?;
         let options = &self.options;
         let token = if options.temperature == 0.0 {

@@ -1,9 +1,10 @@
-//! `examples/generate.c`.
+//! The programs in `examples`.
 
 use std::sync::LazyLock;
 
+use crate::common::TinyModel;
 use crate::models::real_model;
-use crate::toolchain::{Program, in_repository};
+use crate::toolchain::{Program, in_repository, run};
 
 static EXAMPLE: LazyLock<Program> = LazyLock::new(|| {
     Program::build(
@@ -42,4 +43,26 @@ fn it_reports_a_failure_and_exits_with_1() {
 #[test]
 fn it_is_under_60_lines() {
     assert!(include_str!("../../examples/generate.c").lines().count() < 60);
+}
+
+#[test]
+fn the_search_finds_a_text_that_is_its_query() {
+    let folder = tempfile::tempdir().unwrap();
+    let model = folder.path().join("m.gguf");
+    // With this prefix, the query "a" is what the model sees of the document "ba".
+    TinyModel::embedding()
+        .with_key("llama.embedding.query_prefix", "D:b")
+        .write(&model);
+    let search = Program::build(
+        "search",
+        &[in_repository("examples/search.c")],
+        &["-std=c99"],
+    );
+    for (_, mut search) in search.commands() {
+        let scores = run(search.arg(&model).args(["a", "a", "ba"]));
+        assert!(
+            scores.starts_with("0.") && scores.ends_with(" a\n1.000 ba\n"),
+            "{scores}"
+        );
+    }
 }

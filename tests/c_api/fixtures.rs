@@ -1,12 +1,12 @@
 //! The files that the C client works on. `client/client.h` has the matching constants.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use quipu::tools::Writer;
 use quipu::{
-    Array, Context, ContextOptions, LoadOptions, Metadata, Model, RopeScaling, Sampler,
-    SamplerOptions, Token,
+    Adapter, Array, Context, ContextOptions, EmbedOptions, Embedder, EmbedderOptions, LoadOptions,
+    Metadata, Model, Pooling, Prefix, RopeScaling, Sampler, SamplerOptions, Source, Token,
 };
 use tempfile::TempDir;
 
@@ -50,6 +50,21 @@ pub fn folder() -> TempDir {
     tiny_model()
         .without("tokenizer.ggml.pre")
         .write(path.join("no-pre.gguf"));
+    let suppressed = Array::from_numbers(&[HELLO_WORLD[0] as i32]);
+    tiny_model()
+        .with_key("tokenizer.ggml.suppress_tokens", suppressed)
+        .write(path.join("suppressing.gguf"));
+    let wider = TinyModel {
+        embedding: 96,
+        ..TinyModel::default()
+    };
+    for (name, base, seed) in [
+        ("a.gguf", &tiny, 1),
+        ("b.gguf", &tiny, 2),
+        ("wider.gguf", &wider, 1),
+    ] {
+        fs::write(path.join(name), base.adapter(seed)).unwrap();
+    }
     for (name, metadata) in [
         ("vocabulary.gguf", tiny.metadata()),
         ("sentencepiece.gguf", sentencepiece()),
@@ -66,6 +81,7 @@ pub fn folder() -> TempDir {
     let model = Model::load(tiny.source(), LoadOptions::default()).unwrap();
     write_logits(&model, path);
     write_reply(&model, path);
+    write_vectors(path);
     folder
 }
 
@@ -80,18 +96,66 @@ fn after_hello_world(model: &Model, change: fn(&mut ContextOptions)) -> Context 
     context
 }
 
-fn write_logits(model: &Model, folder: &Path) {
+/// Writes results, which must all differ, or the client's checks could not tell them apart.
+fn distinct_writer(folder: &Path) -> impl FnMut(&str, &[f32]) {
     let mut written = Vec::new();
-    let mut write = |name: &str, change: fn(&mut ContextOptions)| {
-        let context = after_hello_world(model, change);
-        let bytes: Vec<u8> = context
-            .logits()
-            .iter()
-            .flat_map(|logit| logit.to_ne_bytes())
-            .collect();
+    move |name, floats| {
+        let bytes = Vec::from_iter(floats.iter().flat_map(|x| x.to_ne_bytes()));
         assert!(!written.contains(&bytes), "{name} changes nothing");
         fs::write(folder.join(name), &bytes).unwrap();
         written.push(bytes);
+    }
+}
+
+fn adapter(model: &Model, path: PathBuf) -> Adapter {
+    Adapter::load(model, Source::Path(path)).unwrap()
+}
+
+fn write_vectors(folder: &Path) {
+    let tiny = TinyModel::embedding();
+    tiny.write(folder.join("embedding.gguf"));
+    let model = Model::load(tiny.source(), LoadOptions::default()).unwrap();
+    let a = adapter(&model, folder.join("a.gguf"));
+    let mut save = distinct_writer(folder);
+    let mut write = |name, pooling, scale, change: fn(&mut EmbedOptions)| {
+        let (mut setup, mut options) = (EmbedderOptions::default(), EmbedOptions::default());
+        (setup.pooling, setup.threads) = (pooling, 1);
+        change(&mut options);
+        let mut embedder = Embedder::new(&model, &setup).unwrap();
+        embedder.set_adapters(&[(&a, scale)]).unwrap();
+        save(
+            name,
+            &embedder
+                .embed(&["hello world", "", "the end"], &options)
+                .unwrap(),
+        );
+    };
+    write("default.vectors", None, 0.0, |_| {});
+    write("last.vectors", Some(Pooling::Last), 0.0, |_| {});
+    write("a.vectors", None, 3.0, |_| {});
+    write("document.vectors", None, 0.0, |o| {
+        o.prefix = Prefix::Document
+    });
+    write("short-query.vectors", None, 0.0, |o| {
+        (o.prefix, o.dimensions, o.normalize) = (Prefix::Query, Some(5), false);
+    });
+}
+
+fn write_logits(model: &Model, folder: &Path) {
+    let mut save = distinct_writer(folder);
+    let [a, b] = ["a.gguf", "b.gguf"].map(|name| adapter(model, folder.join(name)));
+    for (name, adapters) in [
+        ("a.logits", &[(&a, 1.0)][..]),
+        ("both.logits", &[(&a, 0.5), (&b, -2.0)]),
+    ] {
+        let mut context = after_hello_world(model, |_| {});
+        context.clear();
+        context.set_adapters(adapters).unwrap();
+        context.decode(&HELLO_WORLD).unwrap();
+        save(name, context.logits());
+    }
+    let mut write = |name, change: fn(&mut ContextOptions)| {
+        save(name, after_hello_world(model, change).logits())
     };
     write("default.logits", |_| {});
     write("base.logits", |options| options.rope_base = Some(500.0));

@@ -47,8 +47,8 @@ fn what_is_not_built_or_makes_no_sense_is_refused() {
     let sandbox = Sandbox::new();
     for (flags, words) in [
         (
-            "--lora a.gguf",
-            &["unknown flag '--lora'", "quipu run --help"][..],
+            "--mmproj a.gguf",
+            &["unknown flag '--mmproj'", "quipu run --help"][..],
         ),
         ("-md m.gguf", &["unknown flag '-md'"]),
         ("--context-shift", &["--context-shift"]),

@@ -5,7 +5,9 @@ mod common;
 #[path = "../common/models.rs"]
 mod models;
 
+mod adapters;
 mod bench;
+mod embed;
 mod flags;
 mod hub;
 mod measure;

@@ -76,6 +76,46 @@ impl Default for TinyModel {
 }
 
 impl TinyModel {
+    /// A bidirectional model that pools by the mean, puts `BOS` and `EOS` around a text, and has
+    /// the prefixes "Q:" and "D:".
+    pub fn embedding() -> Self {
+        Self {
+            tied: true,
+            ..Self::default()
+        }
+        .with_key("llama.attention.causal", false)
+        .with_key("llama.pooling_type", 1_u32)
+        .with_key("llama.embedding.query_prefix", "Q:")
+        .with_key("llama.embedding.document_prefix", "D:")
+        .with_key("tokenizer.ggml.add_bos_token", true)
+        .with_key("tokenizer.ggml.add_eos_token", true)
+    }
+
+    /// The file of a LoRA adapter for the first layer's queries and down projection.
+    pub fn adapter(&self, seed: u64) -> Vec<u8> {
+        const RANK: usize = 4;
+        let mut metadata = Metadata::new();
+        metadata.set("general.architecture", "llama");
+        metadata.set("general.type", "adapter");
+        metadata.set("adapter.type", "lora");
+        metadata.set("adapter.lora.alpha", RANK as f32);
+        let mut rng = Rng::with_seed(seed);
+        let mut tensors = Vec::new();
+        for (part, columns, rows) in [
+            ("attn_q", self.embedding, self.heads * self.head_size),
+            ("ffn_down", self.feed_forward, self.embedding),
+        ] {
+            for (half, dims) in [("a", vec![columns, RANK]), ("b", vec![RANK, rows])] {
+                tensors.push(self.tensor(
+                    format!("blk.0.{part}.weight.lora_{half}"),
+                    dims,
+                    &mut rng,
+                ));
+            }
+        }
+        Writer::write_file(Vec::new(), &metadata, &tensors).unwrap()
+    }
+
     pub fn with_key(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.extra_metadata.push((key.into(), value.into()));
         self

@@ -44,7 +44,8 @@ fn show_single_dash(arg: Arg) -> Arg {
     arg.help(help)
 }
 
-fn rewrite(root: &Command, mut words: impl Iterator<Item = OsString>) -> Result<Vec<OsString>> {
+fn rewrite(root: &Command, words: impl Iterator<Item = OsString>) -> Result<Vec<OsString>> {
+    let mut words = words.peekable();
     let mut rewritten: Vec<OsString> = words.next().into_iter().collect();
     let mut command = root;
     while let Some(word) = words.next() {
@@ -72,6 +73,11 @@ fn rewrite(root: &Command, mut words: impl Iterator<Item = OsString>) -> Result<
             Some(value) => word.extend(["=".into(), value]),
             None if needs_value => bail!("'{flag}' needs a value"),
             None => {}
+        }
+        // The older spelling of `FILE:SCALE` is two words.
+        let is_number = |word: &OsString| word.to_str().is_some_and(|w| w.parse::<f32>().is_ok());
+        if let Some(scale) = words.next_if(|word| name == "lora-scaled" && is_number(word)) {
+            word.extend([":".into(), scale]);
         }
         rewritten.push(word);
     }

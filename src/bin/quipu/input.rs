@@ -10,6 +10,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 /// The most bytes read from one text file.
 pub const MAX_TEXT_BYTES: u64 = 256 << 20;
 
+pub const NO_TEXT: &str = "there is no text: give -f FILE, -p TEXT or --stdin";
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum LineEnds {
     /// Every carriage return and line feed stays.
@@ -23,10 +25,10 @@ pub enum LineEnds {
 pub struct TextArgs {
     /// The text itself
     #[arg(short, long, value_name = "TEXT", conflicts_with = "file")]
-    prompt: Option<OsString>,
+    pub prompt: Vec<OsString>,
     /// A UTF-8 or UTF-16 file that holds the text, or - for standard input
     #[arg(short, long, value_name = "FILE")]
-    pub file: Option<PathBuf>,
+    file: Vec<PathBuf>,
     /// Read the text from standard input
     #[arg(long, conflicts_with_all = ["prompt", "file"])]
     stdin: bool,
@@ -39,14 +41,24 @@ pub struct TextArgs {
 }
 
 impl TextArgs {
+    /// Every file that was named, with `-` for standard input.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        let files = self.file.iter().map(PathBuf::as_path);
+        files.chain(self.stdin.then(|| Path::new("-")))
+    }
+
+    /// The one text of a command that takes one. As with any flag, the last wins.
     pub fn read(&self, line_ends: LineEnds) -> Result<Option<String>> {
-        let file = self.file.as_deref().or(self.stdin.then(|| Path::new("-")));
-        self.read_either("the prompt", self.prompt.as_ref(), file, line_ends)
+        self.read_either(
+            "the prompt",
+            self.prompt.last(),
+            self.files().last(),
+            line_ends,
+        )
     }
 
     pub fn require(&self, line_ends: LineEnds) -> Result<String> {
-        self.read(line_ends)?
-            .context("there is no text: give -f FILE, -p TEXT or --stdin")
+        self.read(line_ends)?.context(NO_TEXT)
     }
 
     /// Reads a text that comes as an argument or as a file, by these flags' rule for escapes.
@@ -67,14 +79,18 @@ impl TextArgs {
     }
 }
 
+pub fn file_name(path: &Path) -> String {
+    if path == "-" {
+        "standard input".to_owned()
+    } else {
+        path.display().to_string()
+    }
+}
+
 pub fn read_file(path: &Path, line_ends: LineEnds) -> Result<String> {
-    let text = read_bytes(path).and_then(decode).with_context(|| {
-        if path == "-" {
-            "standard input".to_owned()
-        } else {
-            path.display().to_string()
-        }
-    })?;
+    let text = read_bytes(path)
+        .and_then(decode)
+        .with_context(|| file_name(path))?;
     if line_ends == LineEnds::Exact {
         return Ok(text);
     }

@@ -32,19 +32,21 @@ pub fn execute(args: &Args) -> Result<()> {
     let text = args.text.require(LineEnds::Exact)?;
     let path = args.model.path()?;
     let destination = args.output.display();
-    for input in args.text.file.iter().chain([&path]) {
+    let adapters = args.load.adapters.files()?;
+    let weights = adapters.iter().map(|(path, _)| path).chain([&path]);
+    for input in args.text.files().chain(weights.map(PathBuf::as_path)) {
         let clashes = is_same_file(input, &args.output);
         ensure!(!clashes, "-o would overwrite the input {destination}");
     }
     let model = args.load.load(&path)?;
     let tokens = args.special.encode(model.tokenizer()?, &text)?;
     ensure!(!tokens.is_empty(), "the text has no tokens");
-    let mut context = args.context.create(&model, None)?;
+    let mut context = args.context.create(&model, &args.load, None)?;
     check_fit("the text", tokens.len(), &context)?;
 
     let mut file = AtomicFile::create(&args.output)?;
     let mut bytes = Vec::new();
-    for batch in tokens.chunks(args.context.batch_len()) {
+    for batch in tokens.chunks(args.context.pass.batch_len()) {
         context.decode_with_outputs(batch, batch.len())?;
         for row in context.logits().chunks(model.vocab_size()) {
             bytes.clear();

@@ -1,9 +1,11 @@
 //! The `quipu` command.
 
+mod adapters;
 mod bench;
 mod console;
 mod convert;
 mod devices;
+mod embed;
 mod flags;
 mod gguf_dump;
 mod hub;
@@ -48,6 +50,9 @@ enum Command {
     /// Answer a prompt, continue a text, or chat
     #[command(visible_alias = "cli")]
     Run(run::Args),
+    /// Turn texts into vectors
+    #[command(visible_alias = "embedding")]
+    Embed(embed::Args),
     /// Split a text into tokens
     Tokenize(tokenize::Args),
     /// Write the logits after every token of a text
@@ -89,6 +94,7 @@ fn execute(cli: Cli) -> Result<()> {
     });
     match cli.command {
         Command::Run(args) => run::execute(&args),
+        Command::Embed(args) => embed::execute(&args),
         Command::Tokenize(args) => tokenize::execute(&args),
         Command::Logits(args) => logits::execute(&args),
         Command::Bench(args) => bench::execute(&args),

@@ -6,6 +6,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use clap::ValueEnum;
 use quipu::{Context, ContextOptions, LoadOptions, Model, RopeScaling, Source};
 
+use crate::adapters::AdapterArgs;
 use crate::hub::{HubArgs, Request};
 
 /// Which model to use.
@@ -91,6 +92,8 @@ pub struct LoadArgs {
     /// Accepted; weights are never repacked
     #[arg(long, alias = "nr", hide = true)]
     no_repack: bool,
+    #[command(flatten)]
+    pub adapters: AdapterArgs,
 }
 
 impl LoadArgs {
@@ -147,10 +150,10 @@ enum Scaling {
 pub const DEFAULT_BATCH: usize = 2048;
 pub const DEFAULT_UBATCH: usize = 512;
 
-/// How a context is set up.
+/// The sizes and threads of a context or an embedder.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Context")]
-pub struct ContextArgs {
+pub struct PassArgs {
     /// Tokens in the context; 0 is the trained length [default: that, up to 4096; perplexity: 512]
     #[arg(short, long, value_name = "N")]
     ctx_size: Option<usize>,
@@ -167,6 +170,35 @@ pub struct ContextArgs {
     /// Threads for prompts [default: as -t]
     #[arg(long, alias = "tb", value_name = "N", value_parser = count_or_zero)]
     threads_batch: Option<usize>,
+    /// Accepted; there is no warm-up run
+    #[arg(long, hide = true)]
+    no_warmup: bool,
+}
+
+impl PassArgs {
+    pub fn context_len(&self, model: &Model) -> Option<usize> {
+        match self.ctx_size {
+            Some(0) => Some(model.trained_context_len()),
+            len => len,
+        }
+    }
+
+    pub fn batch_len(&self) -> usize {
+        self.batch_size.min(self.ubatch_size)
+    }
+
+    /// The threads for prompts, or 0 for the library's choice.
+    pub fn batch_threads(&self) -> usize {
+        self.threads_batch.or(self.threads).unwrap_or(0)
+    }
+}
+
+/// How a context is set up.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Context")]
+pub struct ContextArgs {
+    #[command(flatten)]
+    pub pass: PassArgs,
     /// How RoPE stretches the context [default: the model's]
     #[arg(long, value_name = "KIND", ignore_case = true)]
     rope_scaling: Option<Scaling>,
@@ -185,28 +217,23 @@ pub struct ContextArgs {
     /// Accepted; the context is never shifted
     #[arg(long, hide = true)]
     no_context_shift: bool,
-    /// Accepted; there is no warm-up run
-    #[arg(long, hide = true)]
-    no_warmup: bool,
 }
 
 impl ContextArgs {
-    pub fn batch_len(&self) -> usize {
-        self.batch_size.min(self.ubatch_size)
-    }
-
     /// Makes a context. `default_len` applies without `-c`, and `None` leaves it to the library.
-    pub fn create(&self, model: &Model, default_len: Option<usize>) -> Result<Context> {
+    pub fn create(
+        &self,
+        model: &Model,
+        load: &LoadArgs,
+        default_len: Option<usize>,
+    ) -> Result<Context> {
         // In llama.cpp, zero for any of the RoPE flags means the model's own value.
         let given = |value: Option<f32>| value.filter(|&value| value != 0.0);
         let mut options = ContextOptions::default();
-        options.context_len = match self.ctx_size {
-            Some(0) => Some(model.trained_context_len()),
-            len => len.or(default_len),
-        };
-        options.batch_len = self.batch_len();
-        options.threads = self.threads.unwrap_or(0);
-        options.batch_threads = self.threads_batch.unwrap_or(options.threads);
+        options.context_len = self.pass.context_len(model).or(default_len);
+        options.batch_len = self.pass.batch_len();
+        options.threads = self.pass.threads.unwrap_or(0);
+        options.batch_threads = self.pass.batch_threads();
         options.rope_scaling = self.rope_scaling.map(|scaling| match scaling {
             Scaling::None => RopeScaling::None,
             Scaling::Linear => RopeScaling::Linear,
@@ -216,7 +243,10 @@ impl ContextArgs {
         options.rope_factor =
             given(self.rope_scale).or(given(self.rope_freq_scale).map(f32::recip));
         options.yarn_original_len = self.yarn_orig_ctx.filter(|&len| len != 0);
-        Ok(Context::new(model, &options)?)
+        let mut context = Context::new(model, &options)?;
+        load.adapters
+            .apply(model, |adapters| context.set_adapters(adapters))?;
+        Ok(context)
     }
 }
 

@@ -30,7 +30,9 @@ pub fn execute(args: &Args) -> Result<()> {
     ensure!(args.chunks > 0, "--chunks must be 1 or more, or -1 for all");
     let text = args.text.require(LineEnds::Plain)?;
     let model = args.load.load(&args.model.path()?)?;
-    let mut context = args.context.create(&model, Some(DEFAULT_CHUNK_LEN))?;
+    let mut context = args
+        .context
+        .create(&model, &args.load, Some(DEFAULT_CHUNK_LEN))?;
     let chunk_len = context.capacity();
     ensure!(
         chunk_len >= MIN_CHUNK_LEN,
@@ -59,7 +61,12 @@ pub fn execute(args: &Args) -> Result<()> {
         if let Some(start) = tokenizer.bos().filter(|_| tokenizer.adds_bos()) {
             chunk[0] = start;
         }
-        score(&mut context, chunk, args.context.batch_len(), &mut losses)?;
+        score(
+            &mut context,
+            chunk,
+            args.context.pass.batch_len(),
+            &mut losses,
+        )?;
         console::print(&format!("[{}]{:.4},", index + 1, losses.perplexity()))?;
     }
     console::print("\n")?;

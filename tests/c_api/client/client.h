@@ -11,7 +11,7 @@
 
 // Facts about the driver's models. Tokens 0 to 255 are bytes.
 enum { HELLO = 263, WORLD = 268, BOS = 269, TURN_START = 270, EOS = 271, VOCAB_SIZE = 272 };
-enum { TRAINED_LEN = 8192, PARTS = 3 };
+enum { TRAINED_LEN = 8192, PARTS = 3, VECTOR_LEN = 64 };
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 // A string literal as two arguments: the text and its length.
@@ -25,6 +25,15 @@ enum { TRAINED_LEN = 8192, PARTS = 3 };
 // The call must fail with QUIPU_ERROR_status, and a message that contains `words`.
 #define FAILS(call, status, words) \
     expect(__FILE__, __LINE__, #call, call, QUIPU_ERROR_##status, words)
+#define IS_NULL(call, name) FAILS(call, INVALID_ARGUMENT, name " is NULL")
+// Making a `kind` from `model` must fail with this one option changed.
+#define REFUSES_OPTION(kind, field, value, words) \
+    do { \
+        DEFAULTS(quipu_##kind##_options, options); \
+        options.field = value; \
+        quipu_##kind *refused; \
+        FAILS(quipu_##kind##_create(model, &options, &refused, &error), INVALID_ARGUMENT, words); \
+    } while (0)
 
 extern _Thread_local quipu_error *error;
 
@@ -43,17 +52,37 @@ quipu_context *context_of(const quipu_model *model, size_t context_len);
 size_t token_count(const quipu_context *context);
 // Checks the last logits against those that the Rust API gives after "hello world".
 void check_logits(const quipu_context *context);
+void check_logits_in(const quipu_context *context, const char *path);
 // Clears the context, decodes "hello world" and checks the logits.
 void check_context(quipu_context *context);
+void check_context_with(quipu_context *context, const char *path);
 // Checks that the model computes as model.gguf does, and frees it.
 void check_and_free(quipu_model *model);
+
+typedef struct {
+    char *allocation;
+    size_t len;
+    int releases;
+} Loan;
+
+// The file's bytes at an odd address.
+quipu_memory_part lend(const char *path, Loan *loan);
+// Appends a file to the package, with other bytes on either side.
+quipu_file_part pack(int package, const char *path);
+
+// A default embedder, for texts of `token_limit` tokens unless that is 0.
+quipu_embedder *embedder_of(const quipu_model *model, size_t token_limit);
+// Checks the vectors of three texts against those that the Rust API gives.
+void check_vectors(quipu_embedder *embedder, const quipu_embed_options *options, const char *path);
 
 #define SCENARIOS(X) \
     X(version) X(context_options) X(decoding) X(sampling) X(tokenizing) X(messages) \
     X(detokenizing) X(model_info) X(metadata) X(load_options) X(memory) X(descriptors) \
     X(split_files) X(damaged_files) X(older_structs) X(newer_structs) X(null_arguments) \
     X(bad_values) X(free_order) X(busy) X(shared_model) X(logging) \
-    X(replacing_the_log_callback) X(pre_tokenizer) X(panicking_template) X(float_modes)
+    X(replacing_the_log_callback) X(pre_tokenizer) X(panicking_template) X(float_modes) \
+    X(embedding) X(embedding_misuse) X(splitting) X(adapters) X(adapter_sources) \
+    X(adapter_misuse) X(suppressed_tokens)
 #define DECLARE(name) void name(void);
 SCENARIOS(DECLARE)
 

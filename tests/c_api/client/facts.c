@@ -17,6 +17,7 @@ void model_info(void) {
     CHECK(info.vocab_size == VOCAB_SIZE && info.trained_context_len == TRAINED_LEN);
     CHECK(info.embedding_len == 64 && info.layer_count == 2);
     CHECK(info.bos_token == BOS && info.eos_token == EOS);
+    CHECK(info.can_generate == 1 && info.pooling == QUIPU_POOLING_UNSPECIFIED);
     uint64_t layer = 64 * (2 + 64 + 32 + 32 + 64 + 3 * 96);
     CHECK(info.parameter_count == 2 * layer + 2 * 64 * VOCAB_SIZE + 64);
     CHECK(info.weight_bytes == sizeof(float) * info.parameter_count);

@@ -182,3 +182,15 @@ void float_modes(void) {
     volatile float one = 1, three = 3;
     CHECK(one / three == 0x1.555554p-2f); // Still rounded toward zero.
 }
+
+void suppressed_tokens(void) {
+    quipu_model *model = load("suppressing.gguf");
+    quipu_sampler *sampler;
+    OK(quipu_sampler_create(model, NULL, &sampler, &error));
+    quipu_token token;
+    float logits[VOCAB_SIZE] = {[HELLO] = 99, [WORLD] = 50};
+    OK(quipu_sample_logits(sampler, logits, VOCAB_SIZE, &token, &error));
+    CHECK(token == WORLD && logits[HELLO] == 99);
+    quipu_sampler_free(sampler);
+    quipu_model_free(model);
+}

@@ -64,20 +64,13 @@ void load_options(void) {
     quipu_model_free(model);
 }
 
-typedef struct {
-    char *allocation;
-    size_t len;
-    int releases;
-} Loan;
-
 static void release(void *user_data) {
     Loan *loan = user_data;
     loan->releases++;
     memset(loan->allocation, 0xff, loan->len); // Any later use now shows in the logits.
 }
 
-// The file's bytes at an odd address.
-static quipu_memory_part lend(const char *path, Loan *loan) {
+quipu_memory_part lend(const char *path, Loan *loan) {
     DEFAULTS(quipu_memory_part, part);
     char *bytes = read_file(path, &part.len);
     *loan = (Loan){malloc(part.len + 1), part.len + 1, 0};
@@ -109,8 +102,7 @@ void memory(void) {
     free(loan.allocation);
 }
 
-// Appends a file to the package, with other bytes on either side.
-static quipu_file_part pack(int package, const char *path) {
+quipu_file_part pack(int package, const char *path) {
     static const char padding[4100];
     size_t len;
     char *bytes = read_file(path, &len);

@@ -64,19 +64,27 @@ size_t token_count(const quipu_context *context) {
 }
 
 void check_logits(const quipu_context *context) {
+    check_logits_in(context, "default.logits");
+}
+
+void check_logits_in(const quipu_context *context, const char *path) {
     const float *logits;
     size_t count, len;
     OK(quipu_context_get_logits(context, &logits, &count, &error));
-    char *expected = read_file("default.logits", &len);
+    char *expected = read_file(path, &len);
     CHECK(len == VOCAB_SIZE * sizeof *logits && count >= VOCAB_SIZE);
     CHECK(memcmp(logits + count - VOCAB_SIZE, expected, len) == 0);
     free(expected);
 }
 
 void check_context(quipu_context *context) {
+    check_context_with(context, "default.logits");
+}
+
+void check_context_with(quipu_context *context, const char *path) {
     OK(quipu_context_clear(context, &error));
     OK(quipu_decode(context, (quipu_token[]){HELLO, WORLD}, 2, NULL, &error));
-    check_logits(context);
+    check_logits_in(context, path);
 }
 
 void check_and_free(quipu_model *model) {

@@ -3,8 +3,6 @@
 
 #include "client.h"
 
-#define IS_NULL(call, name) FAILS(call, INVALID_ARGUMENT, name " is NULL")
-
 void null_arguments(void) {
     quipu_model *model = load("model.gguf"), *no_model = model;
     quipu_context *context = context_of(model, 16), *no_context = context;
@@ -101,14 +99,6 @@ void null_arguments(void) {
     quipu_context_free(context);
     quipu_model_free(model);
 }
-
-#define REFUSES_OPTION(kind, field, value, words) \
-    do { \
-        DEFAULTS(quipu_##kind##_options, options); \
-        options.field = value; \
-        quipu_##kind *refused; \
-        FAILS(quipu_##kind##_create(model, &options, &refused, &error), INVALID_ARGUMENT, words); \
-    } while (0)
 
 void bad_values(void) {
     quipu_model *model = load("model.gguf");

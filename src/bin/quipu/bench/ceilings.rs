@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use quipu::tools::Meter;
+use quipu::tools::{self, Meter};
 use quipu::{Gguf, Isa, LoadOptions, Model, Source, Tensor};
 
 use super::report::Row;
@@ -47,25 +47,37 @@ impl Work {
 
 /// What it costs to put a token through a model.
 pub struct Costs {
-    /// The tensors that a generated token reads whole.
+    model: Model,
+    /// The tensors that are multiplied by, and not looked up in.
     tensors: Vec<Tensor>,
     layers: Work,
+    /// All the routed experts, of which a token uses `expert_share`.
+    experts: Work,
+    expert_share: f64,
     head: Work,
-    cache_bytes_per_token: f64,
 }
 
 impl Costs {
-    pub fn new(path: &Path, model: &Model) -> Result<Self> {
+    pub fn new(path: &Path, model: &Model, embeds: bool) -> Result<Self> {
         const EMBEDDINGS: &str = "token_embd.weight";
         const OUTPUT: &str = "output.weight";
+        const VOCABULARY_AND_TABLES: [&str; 5] = [
+            EMBEDDINGS,
+            OUTPUT,
+            "per_layer_token_embd.weight",
+            "position_embd.weight",
+            "token_types.weight",
+        ];
         let file = Gguf::open(Source::Path(path.to_owned()), LoadOptions::default())?;
         let head_name = file.tensor(OUTPUT).map_or(EMBEDDINGS, |_| OUTPUT);
+        let is_head = |tensor: &Tensor| !embeds && tensor.name == head_name;
         let mut tensors = file.tensors().to_vec();
-        tensors.retain(|tensor| tensor.name != EMBEDDINGS || tensor.name == head_name);
-        let (mut layers, mut head) = (Work::default(), Work::default());
+        tensors.retain(|t| is_head(t) || !VOCABULARY_AND_TABLES.contains(&t.name.as_str()));
+        let [mut layers, mut experts, mut head] = [Work::default(); 3];
         for tensor in &tensors {
-            let work = match tensor.name == head_name {
+            let work = match is_head(tensor) {
                 true => &mut head,
+                false if tensor.name.contains("_exps.") => &mut experts,
                 false => &mut layers,
             };
             work.bytes += tensor.data.len() as f64;
@@ -73,11 +85,22 @@ impl Costs {
                 work.operations += 2.0 * tensor.element_count() as f64;
             }
         }
+        let count = |key: &str| -> Result<f64> {
+            let key = format!("{}.{key}", model.architecture());
+            Ok(model
+                .metadata()
+                .optional::<u32>(&key)?
+                .unwrap_or(1)
+                .max(1)
+                .into())
+        };
         Ok(Self {
+            model: model.clone(),
             tensors,
             layers,
+            experts,
+            expert_share: count("expert_used_count")? / count("expert_count")?,
             head,
-            cache_bytes_per_token: cache_bytes_per_token(model)? as f64,
         })
     }
 
@@ -86,35 +109,28 @@ impl Costs {
     }
 
     /// One run of `test` in a context whose passes hold `pass_len` tokens at most.
-    pub(super) fn work(&self, test: Test, setup: Setup, pass_len: usize) -> Work {
+    pub(super) fn work(&self, test: Test, setup: Setup, pass_len: usize) -> Result<Work> {
         let mut bytes = 0.0;
         let mut cached = setup.depth;
         let batches = pieces(test.prompt, setup.batch).chain(pieces(test.generate, 1));
         for batch in batches {
             for pass in pieces(batch, pass_len) {
                 cached += pass;
-                bytes += self.layers.bytes + cached as f64 * self.cache_bytes_per_token;
+                // What tokens that choose experts at random are expected to reach.
+                let reached = 1.0 - (1.0 - self.expert_share).powf(pass as f64);
+                bytes += self.layers.bytes + reached * self.experts.bytes;
+                bytes += tools::cache_bytes_read(&self.model, cached)? as f64;
             }
             bytes += self.head.bytes;
         }
-        let operations = test.len() as f64 * self.layers.operations
-            + test.generate as f64 * self.head.operations;
-        Work { bytes, operations }
+        let per_token = self.layers.operations + self.expert_share * self.experts.operations;
+        let operations =
+            test.len() as f64 * per_token + test.generate as f64 * self.head.operations;
+        Ok(Work { bytes, operations })
     }
 }
 
 /// The lengths that `total` falls into when it is cut every `len`.
 fn pieces(total: usize, len: usize) -> impl Iterator<Item = usize> {
     (0..total).step_by(len).map(move |at| len.min(total - at))
-}
-
-fn cache_bytes_per_token(model: &Model) -> Result<usize> {
-    let size = |key: &str, default: usize| -> Result<usize> {
-        let key = format!("{}.attention.{key}", model.architecture());
-        Ok(model.metadata().optional(&key)?.unwrap_or(default))
-    };
-    let heads = size("head_count", 1)?;
-    let head_len = model.embedding_len() / heads;
-    let values = size("key_length", head_len)? + size("value_length", head_len)?;
-    Ok(model.layer_count() * size("head_count_kv", heads)? * values * size_of::<u16>())
 }

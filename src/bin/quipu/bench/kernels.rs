@@ -1,12 +1,13 @@
 //! `--kernels`: one matrix product at a time, with no model.
 
 use anyhow::{Result, ensure};
+use quipu::tools::RandomWeights;
 use quipu::{Bytes, Isa, TensorType};
 use serde_json::json;
 
 use super::ceilings::{self, Work};
 use super::report::{self, Report, Row};
-use super::synthetic::random_weights;
+use super::synthetic::unit_size;
 use super::{Args, list};
 use crate::{COMMIT, devices};
 
@@ -46,7 +47,7 @@ fn time_type(ty: TensorType, threads: usize, shares: bool, report: &mut Report) 
     let isa = Isa::select()?;
     let mut meter = ceilings::meter(isa, threads)?;
     let mut rng = fastrand::Rng::with_seed(0);
-    let pool = random_weights(ty, COLUMNS, &mut rng)?;
+    let pool = RandomWeights::new(ty, unit_size(COLUMNS), &mut rng)?;
     let row_bytes = COLUMNS / ty.block_len() * ty.block_bytes();
     for (place, bytes) in [
         ("cache", CACHED_BYTES_PER_THREAD * threads),

@@ -4,16 +4,18 @@ use std::cmp::Reverse;
 use std::path::Path;
 use std::time::Duration;
 
-use quipu::{Context, Model};
+use quipu::Model;
 use serde_json::{Value, json};
 
 use super::report::{self, Cell, Row};
+use super::runner::Facts;
 use super::{Setup, Test, file_type};
 use crate::{BACKENDS, COMMIT, console, devices};
 
 pub(super) struct Measurement<'a> {
     pub path: &'a Path,
-    pub context: &'a Context,
+    pub model: &'a Model,
+    pub facts: Facts,
     pub setup: Setup,
     pub test: Test,
     pub times: Vec<Duration>,
@@ -39,10 +41,10 @@ impl Measurement<'_> {
         let all: f64 = totals.iter().map(|(_, time)| time.as_secs_f64()).sum();
         row.footnote += &format!(
             "\n{}, {}, {} threads, passes of up to {} tokens:\n\n",
-            describe(self.context.model()),
+            describe(self.model),
             self.label(),
-            self.context.threads(),
-            self.context.batch_len().min(self.test.prompt.max(1)),
+            self.facts.threads,
+            self.facts.batch_len.min(self.test.prompt.max(1)),
         );
         for (index, (name, time)) in totals.into_iter().enumerate() {
             let seconds = time.as_secs_f64();
@@ -58,7 +60,7 @@ impl Measurement<'_> {
     }
 
     fn cells(&self, shows_batches: bool) -> Vec<Cell> {
-        let model = self.context.model();
+        let model = self.model;
         let parameters = match model.parameter_count() as f64 / 1e6 {
             millions if millions < 1e3 => format!("{millions:.2} M"),
             millions => format!("{:.2} B", millions / 1e3),
@@ -68,7 +70,7 @@ impl Measurement<'_> {
             ("size", 10, report::size(model.weight_bytes())),
             ("params", 10, parameters),
             ("backend", 10, BACKENDS.to_owned()),
-            ("threads", 7, self.context.threads().to_string()),
+            ("threads", 7, self.facts.threads.to_string()),
         ];
         if shows_batches {
             cells.push(("n_batch", 7, self.setup.batch.to_string()));
@@ -82,6 +84,7 @@ impl Measurement<'_> {
 
     fn label(&self) -> String {
         let test = match (self.test.prompt, self.test.generate) {
+            (prompt, 0) if self.facts.embeds => format!("pp{prompt} embd"),
             (prompt, 0) => format!("pp{prompt}"),
             (0, generate) => format!("tg{generate}"),
             (prompt, generate) => format!("pp{prompt}+tg{generate}"),
@@ -103,12 +106,12 @@ impl Measurement<'_> {
 
 fn fields(measurement: &Measurement) -> Value {
     let Measurement {
-        context,
+        model,
+        facts,
         setup,
         test,
         ..
     } = measurement;
-    let model = context.model();
     let nanoseconds = measurement.times.iter().map(|time| time.as_nanos() as u64);
     let samples_ns: Vec<u64> = nanoseconds.clone().collect();
     let (avg_ns, stddev_ns) = mean_and_deviation(&Vec::from_iter(nanoseconds.map(|n| n as f64)));
@@ -117,7 +120,7 @@ fn fields(measurement: &Measurement) -> Value {
     json!({
         "build_commit": COMMIT,
         "cpu_info": devices::cpu_name(),
-        "isa": context.isa().to_string(),
+        "isa": facts.isa.to_string(),
         "backends": BACKENDS,
         "model_filename": measurement.path.to_string_lossy(),
         "model_type": describe(model),
@@ -125,10 +128,11 @@ fn fields(measurement: &Measurement) -> Value {
         "model_n_params": model.parameter_count(),
         "n_batch": setup.batch,
         "n_ubatch": setup.ubatch,
-        "n_threads": context.threads(),
+        "n_threads": facts.threads,
         "type_k": "f16",
         "type_v": "f16",
         "n_gpu_layers": 0,
+        "embeddings": facts.embeds,
         "n_prompt": test.prompt,
         "n_gen": test.generate,
         "n_depth": setup.depth,

@@ -6,20 +6,22 @@ mod kernels;
 mod list;
 mod measurement;
 mod report;
+mod runner;
 mod synthetic;
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
-use quipu::{Context, ContextOptions, Model, TensorType, Token, tools};
+use quipu::{Model, TensorType};
 
+use crate::adapters::paths_in;
 use crate::hub::{HubArgs, Request};
 use crate::options::{DEFAULT_BATCH, DEFAULT_UBATCH, LoadArgs, positive};
 use ceilings::Costs;
 use list::List;
 use measurement::Measurement;
 use report::{Format, Report};
+use runner::Runner;
 use synthetic::Synthetic;
 
 #[derive(clap::Args)]
@@ -27,15 +29,19 @@ use synthetic::Synthetic;
     after_help = "A LIST is numbers or ranges with commas between: 1,2 or 1-4 or 0-64+16 or 1-8*2."
 )]
 pub struct Args {
-    /// Prompt lengths to time; 0 is no prompt test
-    #[arg(short = 'p', long, value_name = "LIST", default_value = "512")]
+    /// Prompt lengths to time; 0 is no prompt test [default: 512]
+    #[arg(short = 'p', long, value_name = "LIST")]
     n_prompt: Vec<List>,
-    /// Generation lengths to time; 0 is no generation test
-    #[arg(short = 'n', long, value_name = "LIST", default_value = "128")]
+    /// Generation lengths to time; 0 is no generation test [default: 128, or 0 when embedding]
+    #[arg(short = 'n', long, value_name = "LIST")]
     n_gen: Vec<List>,
     /// Time a prompt and the generation after it together
     #[arg(long, alias = "pg", value_name = "PP,TG", value_parser = Test::combined)]
     prompt_gen: Vec<Test>,
+    /// Whether to time embedding each prompt [default: 1 for an embedding model]
+    #[arg(long, alias = "embd", value_name = "0|1", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(hide_possible_values = true)]
+    embeddings: Option<bool>,
     /// Tokens already in the context when a test starts
     #[arg(short = 'd', long, value_name = "LIST", default_value = "0")]
     n_depth: Vec<List>,
@@ -65,7 +71,8 @@ pub struct Args {
     #[arg(value_parser = kernels::weight_type)]
     #[arg(conflicts_with_all = [
         "model", "hf_repo", "synthetic", "outfile", "n_prompt", "n_gen", "prompt_gen", "n_depth",
-        "batch_size", "ubatch_size", "repetitions", "no_warmup", "profile",
+        "batch_size", "ubatch_size", "repetitions", "no_warmup", "profile", "embeddings", "layers",
+        "lora", "lora_scaled",
     ])]
     kernels: Option<Vec<TensorType>>,
     /// The form of the results
@@ -102,6 +109,10 @@ pub struct Args {
     )]
     #[arg(conflicts_with_all = ["model", "hf_repo"])]
     outfile: Option<PathBuf>,
+    /// Give --synthetic's model only its first N layers
+    #[arg(long, value_name = "N", requires = "synthetic", help_heading = "Model")]
+    #[arg(conflicts_with_all = ["model", "hf_repo"])]
+    layers: Option<usize>,
     #[command(flatten)]
     hub: HubArgs,
     #[command(flatten)]
@@ -125,6 +136,11 @@ struct Setup {
 }
 
 impl Test {
+    const DEFAULT: Self = Self {
+        prompt: 512,
+        generate: 128,
+    };
+
     fn new(prompt: usize, generate: usize) -> Self {
         Self { prompt, generate }
     }
@@ -142,9 +158,15 @@ impl Test {
 }
 
 impl Args {
-    fn tests(&self) -> Vec<Test> {
-        let prompts = list::merge(&self.n_prompt, 0).into_iter();
-        let generations = list::merge(&self.n_gen, 0).into_iter();
+    fn embeds(&self, model: &Model) -> bool {
+        self.embeddings
+            .unwrap_or(model.pooling().is_some() || !model.can_generate())
+    }
+
+    /// `default` gives the lengths that the flags do not.
+    fn tests(&self, default: Test) -> Vec<Test> {
+        let prompts = list::merge(&self.n_prompt, default.prompt).into_iter();
+        let generations = list::merge(&self.n_gen, default.generate).into_iter();
         let tests = prompts
             .map(|len| Test::new(len, 0))
             .chain(generations.map(|len| Test::new(0, len)))
@@ -178,13 +200,7 @@ impl Args {
 
     fn paths(&self) -> Result<Vec<PathBuf>> {
         let mut paths = Vec::from_iter(self.outfile.clone());
-        for model in &self.model {
-            // A comma may also be part of a file's name.
-            match model.to_str().filter(|_| !model.exists()) {
-                Some(names) => paths.extend(names.split(',').map(PathBuf::from)),
-                None => paths.push(model.clone()),
-            }
-        }
+        paths.extend(self.model.iter().flat_map(|list| paths_in(list)));
         for path in &paths {
             path.metadata().context(path.display().to_string())?;
         }
@@ -203,33 +219,47 @@ pub fn execute(args: &Args) -> Result<()> {
     if let Some(types) = &args.kernels {
         return kernels::execute(args, types);
     }
-    let tests = args.tests();
+    let has_tests = !args.tests(Test::DEFAULT).is_empty();
     let setups = args.setups()?;
     if let (Some(synthetic), Some(path)) = (args.synthetic, &args.outfile) {
-        synthetic.write(path)?;
-        if tests.is_empty() {
+        synthetic.write(path, args.layers)?;
+        if !has_tests {
             return Ok(());
         }
     }
-    let longest = tests.iter().map(|test| test.len()).max();
-    let longest = longest.context("there is nothing to time: -p and -n are both 0")?;
+    ensure!(has_tests, "there is nothing to time: -p and -n are both 0");
     let is_default = |s: &Setup| (s.batch, s.ubatch) == (DEFAULT_BATCH, DEFAULT_UBATCH);
     let shows_batches = !setups.iter().all(is_default);
     let mut report = Report::new(args.output);
     for path in args.paths()? {
         let model = args.load.load(&path)?;
+        let embeds = args.embeds(&model);
+        let tests = args.tests(match embeds {
+            true => Test::new(Test::DEFAULT.prompt.min(model.trained_context_len()), 0),
+            false => Test::DEFAULT,
+        });
+        let generates = tests.iter().any(|test| test.generate > 0);
+        let has_depth = setups.iter().any(|setup| setup.depth > 0);
+        ensure!(
+            !embeds || !(generates || has_depth),
+            "{} is timed as an embedding model, which has only -p: leave out -n, -pg and -d",
+            path.display()
+        );
+        let longest = tests.iter().map(|test| test.len()).max();
+        let longest = longest.context("there is nothing to time: -p is 0")?;
         let costs = args
             .ceilings
-            .then(|| Costs::new(&path, &model))
+            .then(|| Costs::new(&path, &model, embeds))
             .transpose()?;
         for &setup in &setups {
-            let mut runner = Runner::new(&model, setup, longest)?;
+            let mut runner = Runner::new(&model, setup, longest, args)?;
             for &test in &tests {
                 let (times, profile) = runner.repeat(test, args)?;
-                let context = &runner.context;
+                let facts = runner.facts();
                 let measurement = Measurement {
                     path: &path,
-                    context,
+                    model: &model,
+                    facts,
                     setup,
                     test,
                     times,
@@ -237,11 +267,11 @@ pub fn execute(args: &Args) -> Result<()> {
                 let mut row = measurement.row(shows_batches);
                 if let Some(costs) = &costs {
                     let threads = match test.prompt {
-                        0 => context.threads(),
-                        _ => context.batch_threads(),
+                        0 => facts.threads,
+                        _ => facts.batch_threads,
                     };
-                    let mut meter = ceilings::meter(context.isa(), threads)?;
-                    let work = costs.work(test, setup, context.batch_len());
+                    let mut meter = ceilings::meter(facts.isa, threads)?;
+                    let work = costs.work(test, setup, facts.batch_len)?;
                     let rate = measurement.runs_per_second();
                     work.add_shares(rate, &mut meter, &costs.weights(), &mut row);
                 }
@@ -253,81 +283,4 @@ pub fn execute(args: &Args) -> Result<()> {
         }
     }
     report.finish()
-}
-
-/// The total time of each kind of operation.
-type Profile = Vec<(&'static str, Duration)>;
-
-/// A context filled to its depth, which every run goes back to.
-struct Runner {
-    context: Context,
-    setup: Setup,
-    random: fastrand::Rng,
-}
-
-impl Runner {
-    fn new(model: &Model, setup: Setup, longest_test: usize) -> Result<Self> {
-        let mut options = ContextOptions::default();
-        options.context_len = Some(setup.depth + longest_test);
-        options.batch_len = setup.batch.min(setup.ubatch);
-        options.threads = setup.threads;
-        options.batch_threads = setup.threads;
-        let mut context = Context::new(model, &options)?;
-        let mut random = fastrand::Rng::with_seed(0);
-        if setup.depth > 0 {
-            context.decode_with_outputs(&random_tokens(model, setup.depth, &mut random), 0)?;
-        }
-        Ok(Self {
-            context,
-            setup,
-            random,
-        })
-    }
-
-    /// The time of each run of `test`, and their profile if one is wanted.
-    fn repeat(&mut self, test: Test, args: &Args) -> Result<(Vec<Duration>, Profile)> {
-        let Self {
-            context,
-            setup,
-            random,
-        } = self;
-        if !args.no_warmup {
-            let test = Test::new(test.prompt, test.generate.min(1));
-            time(context, *setup, test, random)?;
-        }
-        let mut times = Vec::new();
-        let mut runs = |context: &mut Context| {
-            for _ in 0..args.repetitions {
-                times.push(time(context, *setup, test, random)?);
-            }
-            Ok(())
-        };
-        let profile = match args.profile {
-            true => tools::profile(context, runs)?,
-            false => runs(context).map(|()| Profile::new())?,
-        };
-        Ok((times, profile))
-    }
-}
-
-fn random_tokens(model: &Model, count: usize, random: &mut fastrand::Rng) -> Vec<Token> {
-    let token = |_| random.usize(..model.vocab_size()) as Token;
-    (0..count).map(token).collect()
-}
-
-fn time(
-    context: &mut Context,
-    setup: Setup,
-    test: Test,
-    random: &mut fastrand::Rng,
-) -> quipu::Result<Duration> {
-    context.truncate(setup.depth);
-    let tokens = random_tokens(context.model(), test.len(), random);
-    let (prompt, generated) = tokens.split_at(test.prompt);
-    let start = Instant::now();
-    // As in `llama-bench`, logits follow each batch, but not the passes inside one.
-    for batch in prompt.chunks(setup.batch).chain(generated.chunks(1)) {
-        context.decode(batch)?;
-    }
-    Ok(start.elapsed())
 }

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context as _, Result, ensure};
-use quipu::{Context, Detokenizer, Sampler, SamplerOptions, Token, Tokenizer};
+use quipu::{Context, Detokenizer, Sampler, SamplerOptions, Token};
 
 use crate::console;
 use crate::options::{check_fit, count_or_zero, limit};
@@ -86,18 +86,23 @@ pub struct Generator<'a> {
     held: Vec<Token>,
     sampler: Sampler,
     args: &'a SamplingArgs,
-    masked_logits: Vec<f32>,
 }
 
 impl<'a> Generator<'a> {
-    pub fn new(context: Context, sampler: Sampler, args: &'a SamplingArgs) -> Self {
-        Self {
+    pub fn new(context: Context, sampler: Sampler, args: &'a SamplingArgs) -> Result<Self> {
+        let tokenizer = context.model().tokenizer()?;
+        let mut banned = tokenizer.suppressed_tokens().to_vec();
+        if args.ignore_eos {
+            banned.extend(
+                (0..tokenizer.len() as Token).filter(|&token| tokenizer.ends_generation(token)),
+            );
+        }
+        Ok(Self {
             context,
             held: Vec::new(),
-            sampler,
+            sampler: sampler.with_banned(&banned)?,
             args,
-            masked_logits: Vec::new(),
-        }
+        })
     }
 
     /// Prints the continuation of `prompt` as it comes, and returns it without special tokens.
@@ -128,7 +133,7 @@ impl<'a> Generator<'a> {
         };
         let mut is_full = false;
         for count in 1..=self.args.n_predict {
-            let token = self.sample(tokenizer)?;
+            let token = self.sampler.sample(self.context.last_logits()?)?;
             let is_end = tokenizer.ends_generation(token);
             if !is_end || self.args.special {
                 show(shown.push(tokenizer, token)?)?;
@@ -164,19 +169,5 @@ impl<'a> Generator<'a> {
         self.context.decode(tokens)?;
         self.held.extend_from_slice(tokens);
         Ok(())
-    }
-
-    fn sample(&mut self, tokenizer: &Tokenizer) -> Result<Token> {
-        let logits = self.context.last_logits()?;
-        if !self.args.ignore_eos {
-            return Ok(self.sampler.sample(logits)?);
-        }
-        let mask = |(token, &logit)| match tokenizer.ends_generation(token) {
-            true => f32::NEG_INFINITY,
-            false => logit,
-        };
-        self.masked_logits.clear();
-        self.masked_logits.extend((0..).zip(logits).map(mask));
-        Ok(self.sampler.sample(&self.masked_logits)?)
     }
 }

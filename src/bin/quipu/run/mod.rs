@@ -82,8 +82,8 @@ pub fn execute(args: &Args) -> Result<()> {
     }
 
     let model = args.load_model()?;
-    let context = args.context.create(&model, None)?;
-    let mut generator = Generator::new(context, sampler, &args.sampling);
+    let context = args.context.create(&model, &args.load, None)?;
+    let mut generator = Generator::new(context, sampler, &args.sampling)?;
     if args.raw {
         return complete(&model, &mut generator, &prompt.unwrap_or_default());
     }

@@ -4,13 +4,30 @@ use anyhow::{Context, Result};
 use quipu::TensorType::{self, *};
 
 /// The matrices that some mix treats apart from the rest.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Role {
+    /// Routers and convolutions, which are never quantized.
+    Exact,
     Head,
     Values,
     AttentionOutput,
     Down,
     Other,
+}
+
+impl Role {
+    /// `name` has no layer before it and no `.weight` after it.
+    pub fn of(name: &str, is_tied: bool) -> Self {
+        match name {
+            "ffn_gate_inp" | "ssm_conv1d" | "shortconv.conv" => Self::Exact,
+            "output" => Self::Head,
+            "token_embd" if is_tied => Self::Head,
+            "attn_v" | "attn_qkv" => Self::Values,
+            "attn_output" => Self::AttentionOutput,
+            _ if name.starts_with("ffn_down") => Self::Down,
+            _ => Self::Other,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -51,6 +68,7 @@ impl Mix {
         // The first and last eighths, and every third layer between them.
         let is_favoured = is_early || layer >= layers * 7 / 8 || (layer - layers / 8) % 3 == 2;
         let wanted = match (self, role) {
+            (_, Role::Exact) => F32,
             (Self::Only(ty), _) => ty,
             (_, Role::Head) => Q6_K,
             (Self::Iq3Medium, Role::Values | Role::AttentionOutput) => Q4_K,

@@ -2,25 +2,27 @@
 
 mod mix;
 mod shape;
+mod tensors;
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::path::Path;
 use std::str::FromStr;
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, ensure};
 use quipu::tools::{AtomicFile, RandomWeights, TensorInfo, Writer};
 
 use super::file_type;
 use crate::console;
 use mix::Mix;
 use shape::Shape;
+use tensors::Fill;
 
 /// The weights in memory at a time: whole blocks of every type.
 const PIECE_LEN: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Synthetic {
-    shape: &'static Shape,
+    shape: Shape,
     mix: Mix,
 }
 
@@ -37,13 +39,26 @@ impl FromStr for Synthetic {
 }
 
 impl Synthetic {
-    pub fn write(self, path: &Path) -> Result<()> {
-        let mut metadata = self.shape.metadata();
+    /// Writes the file, with only the first `layers` layers if that is given.
+    pub fn write(mut self, path: &Path, layers: Option<usize>) -> Result<()> {
+        let Shape {
+            name, layers: all, ..
+        } = self.shape;
+        self.shape.layers = layers.unwrap_or(all);
+        // Other engines take it that some layer attends.
+        let fewest = (1..all)
+            .find(|len| self.shape.attends(len - 1))
+            .unwrap_or(all);
+        ensure!(
+            (fewest..=all).contains(&self.shape.layers),
+            "--layers must be from {fewest} to {all} for {name}"
+        );
+        let mut metadata = self.shape.metadata(self.shape.layers < all);
         if let Some(number) = file_type::number(self.mix.name()) {
             metadata.set("general.file_type", number);
         }
         metadata.set("general.quantization_version", 2_u32);
-        let tensors = self.shape.tensors(self.mix);
+        let (tensors, fills): (Vec<_>, Vec<_>) = self.shape.tensors(self.mix).into_iter().unzip();
         let mut writer = Writer::new(AtomicFile::create(path)?, &metadata, &tensors)?;
 
         let size = |tensor: &TensorInfo| tensor.ty.row_bytes(tensor.dims.iter().product());
@@ -56,17 +71,19 @@ impl Synthetic {
         };
         let mut rng = fastrand::Rng::with_seed(0);
         let mut pools = HashMap::new();
-        for TensorInfo { ty, dims, .. } in &tensors {
-            let &[columns, rows] = dims.as_slice() else {
-                // A norm's gains.
-                write(1_f32.to_le_bytes().repeat(dims[0]))?;
-                continue;
+        for (TensorInfo { ty, dims, .. }, fill) in tensors.iter().zip(fills) {
+            let len: usize = dims.iter().product();
+            let size = match fill {
+                Fill::Random { gain } => gain * unit_size(dims[0]),
+                Fill::Constant(value) => {
+                    write(value.to_le_bytes().repeat(len))?;
+                    continue;
+                }
             };
-            let pool = match pools.entry((ty, columns)) {
+            let pool = match pools.entry((ty, size.to_bits())) {
                 Entry::Occupied(entry) => entry.into_mut(),
-                Entry::Vacant(entry) => entry.insert(random_weights(*ty, columns, &mut rng)?),
+                Entry::Vacant(entry) => entry.insert(RandomWeights::new(*ty, size, &mut rng)?),
             };
-            let len = columns * rows;
             for start in (0..len).step_by(PIECE_LEN) {
                 write(pool.draw(PIECE_LEN.min(len - start), &mut rng)?)?;
             }
@@ -75,11 +92,7 @@ impl Synthetic {
     }
 }
 
-/// Weights for rows of `columns`, whose products are about as large as their inputs.
-pub fn random_weights(
-    ty: quipu::TensorType,
-    columns: usize,
-    rng: &mut fastrand::Rng,
-) -> Result<RandomWeights> {
-    Ok(RandomWeights::new(ty, 1.0 / (columns as f32).sqrt(), rng)?)
+/// The size of weights in rows of `columns` whose products are about as large as their inputs.
+pub fn unit_size(columns: usize) -> f32 {
+    1.0 / (columns as f32).sqrt()
 }
