@@ -1,5 +1,8 @@
 //! A converted tokenizer must give the tokens that the `tokenizers` crate gives for the original.
 
+use std::fs;
+use std::path::{Path, PathBuf};
+
 use fastrand::Rng;
 use quipu::ErrorKind::{self, Io, Malformed, Unsupported};
 use quipu::TensorType::F16;
@@ -42,13 +45,18 @@ fn assert_same_tokens(file: &Gguf, original: &Value) {
     };
     let mut rng = Rng::with_seed(7);
     let fragments = [
-        "he", "llo", "l", "o", " ", " he", "\n", "1", "2", "12", "'s", "é", "📝", "!",
+        "he", "llo", "l", "o", " ", " he", "\n", "1", "2", "12", "'s", "é", "📝", "!", " The",
+        " Knots", "e\u{301}", "中文", ";", "  ",
     ];
     for _ in 0..200 {
         let rest: String = (0..rng.usize(..10))
             .map(|_| rng.choice(fragments).unwrap())
             .collect();
-        let text = format!("o{rest}");
+        let mut text = format!("o{rest}");
+        // XLM-R's rules make spaces of line ends, but the tiny model's do not.
+        if original["model"]["type"] == "Unigram" {
+            text = text.replace('\n', " ");
+        }
         let expected = theirs.encode(&*text, true).unwrap();
         assert_eq!(
             ours.encode(&text, options).unwrap(),
@@ -77,12 +85,32 @@ fn starts_with(token: &str, id: usize) -> Value {
 #[test]
 fn pre_tokenizers_are_recognised_by_their_steps() {
     let digits = json!({"type": "Digits", "individual_digits": true});
+    let mut keep_matches = split(LLAMA3);
+    (keep_matches["behavior"], keep_matches["invert"]) = (json!("Removed"), json!(true));
+    let deepseek_coder = [
+        "[\r\n]",
+        r"\s?\p{L}+",
+        r"\s?\p{P}+",
+        "[一-龥ࠀ-一가-\u{d7ff}]+",
+    ]
+    .map(split);
+    let deepseek_coder = [
+        &deepseek_coder[..],
+        &[digits.clone(), byte_level_step(false)],
+    ]
+    .concat();
     let llama3 = sequence(&[split(LLAMA3), byte_level_step(false)]);
     for (name, steps, ignore_merges) in [
         ("gpt-2", byte_level_step(true), false),
         ("smollm", sequence(&[digits, byte_level_step(true)]), false),
         ("llama-bpe", llama3.clone(), true),
         ("smaug-bpe", llama3, false),
+        (
+            "smaug-bpe",
+            sequence(&[keep_matches, byte_level_step(false)]),
+            false,
+        ),
+        ("deepseek-coder", sequence(&deepseek_coder), false),
         (
             "qwen2",
             sequence(&[split(&LLAMA3.replace("{1,3}", "")), byte_level_step(false)]),
@@ -171,7 +199,8 @@ fn special_tokens_come_from_every_settings_file() {
         "added_tokens_decoder": {"264": {"content": "[STOP]", "special": true}, "999": {"content": "x"}},
     });
     *checkpoint.edit("special_tokens_map.json") = json!({"unk_token": "<tool>"});
-    *checkpoint.edit("generation_config.json") = json!({"eos_token_id": [261, 264]});
+    *checkpoint.edit("generation_config.json") =
+        json!({"eos_token_id": [261, 264], "suppress_tokens": [262, 999]});
     let file = checkpoint.convert(F16).unwrap();
 
     // Normal, three control tokens with a user-defined one among them, and unused rows.
@@ -186,6 +215,7 @@ fn special_tokens_come_from_every_settings_file() {
         (Some(260), Some(261), true)
     );
     assert!(tokenizer.ends_generation(264) && !tokenizer.ends_generation(263));
+    assert_eq!(tokenizer.suppressed_tokens(), [262]);
     assert_eq!(key(&file, "ggml.unknown_token_id").unwrap(), "263");
     assert_eq!(key(&file, "ggml.padding_token_id"), None);
 }
@@ -326,8 +356,167 @@ fn a_bad_sentencepiece_model_is_refused() {
             let at = rng.usize(..damaged.len());
             damaged[at] = rng.u8(..);
         }
-        std::fs::write(dir.path().join("tokenizer.model"), damaged).unwrap();
+        fs::write(dir.path().join("tokenizer.model"), damaged).unwrap();
         let error = convert_folder(dir.path(), F16).unwrap_err();
         assert!(error.message().starts_with("tokenizer.model: "), "{error}");
     }
+}
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/families/fixtures/vocabularies")
+        .join(name)
+}
+
+/// A model with the `tokenizer.json` of a reference model, and no other tokenizer file.
+fn checkpoint_with(name: &str) -> (Checkpoint, Value) {
+    let original = fs::read(fixture(name).join("tokenizer.json")).unwrap();
+    let original: Value = serde_json::from_slice(&original).unwrap();
+    let mut checkpoint = Checkpoint::new();
+    checkpoint.edit("config.json")["eos_token_id"] = json!(null);
+    *checkpoint.edit("tokenizer.json") = original.clone();
+    (checkpoint, original)
+}
+
+#[test]
+fn each_familys_tokenizer_keeps_its_tokens() {
+    for (name, model, pre_tokenizer) in [
+        ("qwen2", "gpt2", "qwen2"),
+        ("qwen2-embedding", "gpt2", "qwen2"),
+        ("qwen35", "gpt2", "qwen35"),
+        ("tekken", "gpt2", "tekken"),
+        ("gpt-4o", "gpt2", "gpt-4o"),
+        ("deepseek-v3", "gpt2", "deepseek-v3"),
+        // Under another architecture, this is how Gemma 2 and 3 come without `tokenizer.model`.
+        ("gemma4", "llama", "default"),
+        ("word-piece", "bert", "default"),
+        ("unigram", "t5", "default"),
+    ] {
+        let (checkpoint, original) = checkpoint_with(name);
+        let file = checkpoint.convert(F16).unwrap();
+        assert_eq!(key(&file, "ggml.model").unwrap(), model);
+        assert_eq!(key(&file, "ggml.pre").unwrap(), pre_tokenizer);
+        assert_same_tokens(&file, &original);
+    }
+}
+
+#[test]
+fn word_piece_comes_from_either_file_with_its_case_and_accents() {
+    for (lowercase, strip_accents) in [
+        (true, None),
+        (true, Some(false)),
+        (false, None),
+        (false, Some(true)),
+    ] {
+        let (mut checkpoint, mut original) = checkpoint_with("word-piece");
+        original["normalizer"]["lowercase"] = json!(lowercase);
+        original["normalizer"]["strip_accents"] = json!(strip_accents);
+        *checkpoint.edit("tokenizer.json") = original.clone();
+        checkpoint.edit("tokenizer.json")["model"]["type"] = json!(null);
+        assert_same_tokens(&checkpoint.convert(F16).unwrap(), &original);
+
+        let mut lines: Vec<_> = original["model"]["vocab"]
+            .as_object()
+            .unwrap()
+            .iter()
+            .collect();
+        lines.sort_by_key(|(_, id)| id.as_u64());
+        let lines = lines.iter().flat_map(|(text, _)| [text, "\n"]);
+        checkpoint.json.remove("tokenizer.json");
+        checkpoint
+            .files
+            .insert("vocab.txt", String::from_iter(lines).into());
+        *checkpoint.edit("tokenizer_config.json") =
+            json!({"do_lower_case": lowercase, "strip_accents": strip_accents});
+        let file = checkpoint.convert(F16).unwrap();
+        assert_same_tokens(&file, &original);
+        assert_eq!(token_types(&file)[..6], [3, 3, 3, 3, 3, 1]);
+    }
+}
+
+#[test]
+fn xlm_robertas_own_file_is_renumbered_as_transformers_does_it() {
+    let (mut checkpoint, original) = checkpoint_with("unigram");
+    let from_json = checkpoint.convert(F16).unwrap();
+    let name = "sentencepiece.bpe.model";
+    checkpoint.json.remove("tokenizer.json");
+    checkpoint
+        .files
+        .insert(name, fs::read(fixture("unigram").join(name)).unwrap());
+    let from_model = checkpoint.convert(F16).unwrap();
+    assert_same_tokens(&from_model, &original);
+    assert_eq!(token_types(&from_model), token_types(&from_json));
+}
+
+#[test]
+fn an_encoders_tokenizer_that_gguf_cannot_describe_is_refused() {
+    for (name, pointer, value, kind, word) in [
+        (
+            "word-piece",
+            "/model/continuing_subword_prefix",
+            "@@",
+            Unsupported,
+            "'##'",
+        ),
+        (
+            "word-piece",
+            "/pre_tokenizer/type",
+            "Whitespace",
+            Unsupported,
+            "Whitespace",
+        ),
+        (
+            "word-piece",
+            "/normalizer/type",
+            "NFKC",
+            Unsupported,
+            "NFKC",
+        ),
+        (
+            "unigram",
+            "/normalizer/type",
+            "Lowercase",
+            Unsupported,
+            "Lowercase",
+        ),
+        (
+            "unigram",
+            "/pre_tokenizer/pretokenizers/1/replacement",
+            "_",
+            Unsupported,
+            "pre-tokenizer",
+        ),
+        (
+            "unigram",
+            "/normalizer/precompiled_charsmap",
+            "*",
+            Malformed,
+            "Base64",
+        ),
+        (
+            "unigram",
+            "/normalizer/precompiled_charsmap",
+            "/////w==",
+            Malformed,
+            "trie",
+        ),
+        (
+            "unigram",
+            "/model/vocab/5/1",
+            "high",
+            Malformed,
+            "model.vocab",
+        ),
+    ] {
+        let (mut checkpoint, _) = checkpoint_with(name);
+        *checkpoint
+            .edit("tokenizer.json")
+            .pointer_mut(pointer)
+            .unwrap() = json!(value);
+        assert_fails(checkpoint.convert(F16), kind, &[word]);
+    }
+    let mut checkpoint = Checkpoint::new();
+    checkpoint.json.remove("tokenizer.json");
+    checkpoint.files.insert("vocab.txt", "[UNK]\na\n".into());
+    assert_fails(checkpoint.convert(F16), Malformed, &["start"]);
 }

@@ -135,7 +135,7 @@ fn random_nonsense_gives_tokens_inside_the_vocabulary() {
         "Ġ".as_bytes(),
     ];
     let mut random = Rng::with_seed(5);
-    for round in 0..400 {
+    for round in 0..600 {
         let len = random.usize(1..30);
         let mut word = || {
             [
@@ -153,8 +153,12 @@ fn random_nonsense_gives_tokens_inside_the_vocabulary() {
             .map(|_| f32::from_bits(random.u32(..) | 0x7f00_0000))
             .collect();
         let mut metadata = Metadata::new();
-        metadata.set("tokenizer.ggml.model", ["llama", "gpt2"][round % 2]);
+        metadata.set(
+            "tokenizer.ggml.model",
+            ["llama", "gpt2", "gemma4", "bert", "t5"][round % 5],
+        );
         metadata.set("tokenizer.ggml.pre", "bloom");
+        metadata.set("tokenizer.ggml.unknown_token_id", 0_u32);
         metadata.set("tokenizer.ggml.tokens", Array::from_strings(tokens));
         metadata.set("tokenizer.ggml.merges", Array::from_strings(merges));
         metadata.set("tokenizer.ggml.token_type", Array::from_numbers(&types));

@@ -158,3 +158,28 @@ fn the_ends_of_turns_are_found_by_key_and_by_name() {
         bytes("<|im_end|>")
     );
 }
+
+#[test]
+fn text_is_composed_only_where_the_file_says_so() {
+    let mut vocabulary = Vocabulary::byte_level("qwen2");
+    let text = "e\u{302}\u{323} \u{1112}\u{1161}\u{11ab} \u{212b}";
+    assert_eq!(
+        vocabulary.tokenizer().encode(text, PLAIN).unwrap(),
+        bytes(text)
+    );
+    vocabulary
+        .settings
+        .set("tokenizer.ggml.normalizer.nfc", true);
+    let tokenizer = vocabulary.tokenizer();
+    assert_eq!(
+        tokenizer.encode(text, PLAIN).unwrap(),
+        bytes("\u{1ec7} \u{d55c} \u{c5}")
+    );
+    let marks = "\u{301}".repeat(5000);
+    assert!(
+        tokenizer
+            .encode(&format!("e\u{301}{marks}"), PLAIN)
+            .unwrap()
+            == bytes(&format!("\u{e9}{marks}"))
+    );
+}

@@ -3,8 +3,12 @@
 mod bad_vocabularies;
 mod byte_level;
 mod conformance;
+mod gemma4;
+mod passages;
 mod prompts;
 mod sentencepiece;
 mod streaming;
 mod templates;
+mod unigram;
 mod vocabularies;
+mod word_piece;

@@ -118,14 +118,17 @@ fn phi3s_markers_take_the_space_after_them() {
     let spaced = vocabulary.id("▁a");
     let other = vocabulary.tokenizer().encode("<|user|> a", PARSE).unwrap();
     assert_eq!(other, [user, vocabulary.id("▁"), spaced]);
-    vocabulary.settings.set("general.name", "Phi-3 Mini");
-    assert_eq!(
-        vocabulary
-            .tokenizer()
-            .encode("<|user|> \na", PARSE)
-            .unwrap(),
-        [user, spaced]
-    );
+    for (key, value) in [
+        ("general.name", "Phi-3 Mini"),
+        ("general.architecture", "phi3"),
+    ] {
+        let mut phi3 = vocabulary.clone();
+        phi3.settings.set(key, value);
+        assert_eq!(
+            phi3.tokenizer().encode("<|user|> \na", PARSE).unwrap(),
+            [user, spaced]
+        );
+    }
 }
 
 #[test]

@@ -64,6 +64,76 @@ impl Vocabulary {
         vocabulary
     }
 
+    /// The same with a token for each of `letters`, merged as Gemma 4 merges.
+    pub fn gemma4(letters: &str) -> Self {
+        let mut vocabulary = Self::sentencepiece();
+        vocabulary.settings.set("tokenizer.ggml.model", "gemma4");
+        vocabulary
+            .settings
+            .set("tokenizer.ggml.bos_token_id", 1_u32);
+        vocabulary.add_letters("", letters);
+        vocabulary
+    }
+
+    /// WordPiece with `[UNK]`, `[CLS]` and `[SEP]`. Each of `letters` can start or continue a word.
+    pub fn word_piece(letters: &str) -> Self {
+        let mut vocabulary = Self::default();
+        vocabulary.settings.set("tokenizer.ggml.model", "bert");
+        vocabulary.add_roles([
+            ("unknown", "[UNK]"),
+            ("cls", "[CLS]"),
+            ("seperator", "[SEP]"),
+        ]);
+        vocabulary.add_letters("▁", letters);
+        vocabulary.add_letters("", letters);
+        vocabulary
+    }
+
+    /// Unigram as XLM-R sets it up, with `<s>`, `</s>` and `<unk>`, the space and `letters`.
+    pub fn unigram(letters: &str) -> Self {
+        let mut vocabulary = Self::default();
+        vocabulary.settings.set("tokenizer.ggml.model", "t5");
+        for key in [
+            "add_bos_token",
+            "add_space_prefix",
+            "remove_extra_whitespaces",
+        ] {
+            vocabulary
+                .settings
+                .set(format!("tokenizer.ggml.{key}"), true);
+        }
+        vocabulary.add_roles([("bos", "<s>"), ("eos", "</s>"), ("unknown", "<unk>")]);
+        vocabulary.add("▁", NORMAL);
+        vocabulary.add_letters("", letters);
+        vocabulary
+    }
+
+    fn add_roles(&mut self, roles: [(&str, &str); 3]) {
+        for (role, text) in roles {
+            let token = self.add(text, CONTROL);
+            self.settings
+                .set(format!("tokenizer.ggml.{role}_token_id"), token);
+        }
+    }
+
+    fn add_letters(&mut self, prefix: &str, letters: &str) {
+        for letter in letters.chars() {
+            self.add(&format!("{prefix}{letter}"), NORMAL);
+        }
+    }
+
+    /// Adds `count` tokens made of `parts`, half of which start a word.
+    pub fn add_random_pieces(&mut self, parts: &[&str], count: usize, random: &mut Rng) {
+        let len = self.tokens.len() + count;
+        while self.tokens.len() < len {
+            let rest = random_text(parts, 5, random);
+            let piece = format!("{}{rest}", ["", "▁"][random.usize(..2)]);
+            if rest.chars().count() > 1 && !self.tokens.contains(&piece) {
+                self.add(&piece, NORMAL);
+            }
+        }
+    }
+
     pub fn add(&mut self, text: &str, token_type: i32) -> Token {
         self.tokens.push(text.into());
         self.types.push(token_type);

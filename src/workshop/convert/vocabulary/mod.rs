@@ -201,7 +201,7 @@ pub(super) fn describe(
         metadata.set("tokenizer.ggml.clean_spaces", cleans);
     }
     if architecture == "bert" {
-        let segments = config.count("type_vocab_size")?.unwrap_or(1);
+        let segments = config.count("type_vocab_size")?.unwrap_or(2);
         metadata.set("tokenizer.ggml.token_type_count", segments as u32);
     }
     special::describe_roles(&names, config, &vocabulary, metadata);

@@ -53,6 +53,11 @@ fn read_rewriting(tokenizer: &Json) -> Result<Rewriting> {
     let splitting = tokenizer.get("pre_tokenizer");
     let marking = match steps(splitting)[..] {
         [first, last] if first["type"] == "WhitespaceSplit" => {
+            if rewriting.character_map.is_empty() {
+                log::warn!(
+                    "tokenizer.json splits at any white space, which GGUF cannot hold: it will split only at spaces"
+                );
+            }
             rewriting.trims_spaces = true;
             last
         }
