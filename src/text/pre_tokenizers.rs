@@ -7,7 +7,7 @@ const KEY: &str = "tokenizer.ggml.pre";
 
 pub(super) struct PreTokenizer {
     pub names: &'static [&'static str],
-    /// Applied in turn. The only look-ahead allowed is a final [`super::split::SPACE_RUN`].
+    /// Applied in turn. The only look-aheads allowed are those that [`super::split`] does by hand.
     pub patterns: &'static [&'static str],
     /// A word that is itself a token is taken whole, whatever the merges would make of it.
     pub ignore_merges: bool,
@@ -76,7 +76,9 @@ pub(crate) fn name_of(patterns: &[&str], ignore_merges: bool) -> Option<&'static
         Some((parsed, rest.is_some()))
     };
     let same = |ours: &str, theirs: &str| {
-        theirs.len() <= MAX_PATTERN_BYTES && meaning(ours) == meaning(theirs)
+        ours == theirs
+            || (theirs.len() <= MAX_PATTERN_BYTES
+                && meaning(ours).is_some_and(|ours| meaning(theirs) == Some(ours)))
     };
     let matches = |known: &&PreTokenizer| {
         known.ignore_merges == ignore_merges
@@ -117,6 +119,9 @@ pub(super) const PRE_TOKENIZERS: &[PreTokenizer] = &[
         &["gpt-4o", "llama4", "kanana2", "minimax-m2", "talkie"],
         &[GPT4O],
     ),
+    PreTokenizer::new(&["tekken-num3"], &[TEKKEN_GROUPED])
+        .ignoring_merges()
+        .adding_bos(),
     PreTokenizer::new(&["inkling2"], &[GPT4O]).ignoring_merges(),
     PreTokenizer::new(&["kimi-k2"], &[KIMI_K2]),
     PreTokenizer::new(&["youtu"], &[YOUTU_ASIAN, YOUTU]).ignoring_merges(),
@@ -222,19 +227,26 @@ const SEED_CODER: &str = concat!(
     r"| ?[^\s\p{L}\p{N}]+|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
 
-const TEKKEN: &str = concat!(
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
-    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
-    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
-);
+/// The pattern that ends a word where a capital follows a small letter. Its variants differ in
+/// what a word may end with, and in how they take digits.
+macro_rules! cased_words {
+    ($ending:literal, $digits:literal) => {
+        concat!(
+            r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
+            $ending,
+            r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
+            $ending,
+            "|",
+            $digits,
+            r"| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+        )
+    };
+}
 
-const GPT4O: &str = concat!(
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
-    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
-    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
-);
+const TEKKEN: &str = cased_words!("", r"\p{N}");
+const TEKKEN_GROUPED: &str = cased_words!("", r"\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))|\p{N}{1,2}");
+const GPT4O: &str = cased_words!("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}");
+const YOUTU: &str = cased_words!("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}");
 
 const KIMI_K2: &str = concat!(
     r"\p{Han}+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*",
@@ -248,14 +260,6 @@ const YOUTU_ASIAN: &str = concat!(
     r"[\uac00-\ud7a3\u3131-\u318e]+",
     r"|[\uff01\u2026\u201c\u201d\u2018\u2019\u2014\uff1a\uff1b\uff0c\u3001-\u303f\ufe30-\ufe4f]+",
     r"|[\u3105-\u312f]+|[\u4e00-\u9fa5\u3040-\u30ff]+",
-);
-
-const YOUTU: &str = concat!(
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
-    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
-    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
 
 const BLOOM: &str = r" ?[^(\s|.,!?\u2026\u3002\uff0c\u3001\u0964\u06d4\u060c)]+";

@@ -2,7 +2,7 @@
 //!
 //! The `tokenizers` crate's own `Split` backtracks, and when a long run of spaces exhausts its
 //! stack it stops splitting without a word. So its [`Pattern`] is implemented here on a finite
-//! automaton, with the one look-ahead that published patterns use done by hand.
+//! automaton, with the two look-aheads that published patterns use done by hand.
 
 use regex_automata::meta::Regex;
 use regex_automata::{Anchored, Input};
@@ -15,15 +15,23 @@ use crate::error::{Result, error, try_push};
 /// The ending of most published patterns: white space, less a last character that text follows.
 pub(super) const SPACE_RUN: &str = r"|\s+(?!\S)|\s+";
 
+/// Digits in threes, counted from the right. No other alternative may begin with a digit.
+const DIGIT_GROUPS: &str = r"|\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))|\p{N}{1,2}";
+
 /// One pattern. Its matches and the gaps between them all become words.
 struct Stage(Regex);
 
 impl Stage {
     /// The index of the pattern that stands in for [`SPACE_RUN`].
     const SPACES: usize = 1;
+    /// The same for [`DIGIT_GROUPS`].
+    const DIGITS: usize = 2;
 
     fn new(pattern: &str) -> Result<Self> {
         match pattern.strip_suffix(SPACE_RUN) {
+            Some(rest) if rest.contains(DIGIT_GROUPS) => {
+                Regex::new_many(&[&rest.replace(DIGIT_GROUPS, ""), r"\s+", r"\p{N}+"])
+            }
             Some(rest) => Regex::new_many(&[rest, r"\s+"]),
             None => Regex::new(pattern),
         }
@@ -31,7 +39,8 @@ impl Stage {
         .map_err(|error| error!(Internal, "a pre-tokenizer's pattern is invalid: {error}"))
     }
 
-    fn find(&self, text: &str, from: usize) -> Option<Offsets> {
+    /// The next match, and whether it is a run of digits that has yet to be grouped.
+    fn find(&self, text: &str, from: usize) -> Option<(Offsets, bool)> {
         let input = Input::new(text).range(from..);
         // Most patterns match everywhere, and an anchored search needs no backward pass.
         let anchored = self.0.search(&input.clone().anchored(Anchored::Yes));
@@ -43,21 +52,31 @@ impl Stage {
                 end = last;
             }
         }
-        Some((start, end))
+        Some(((start, end), found.pattern().as_usize() == Self::DIGITS))
     }
 }
 
 impl Pattern for Stage {
     fn find_matches(&self, text: &str) -> tokenizers::Result<Vec<(Offsets, bool)>> {
         let mut spans = Vec::new();
+        let mut keep = |span: Offsets, is_match| match span.0 < span.1 {
+            true => try_push(&mut spans, (span, is_match), "words"),
+            false => Ok(()),
+        };
         let mut done = 0;
         while done < text.len() {
-            let (start, end) = self.find(text, done).unwrap_or((text.len(), text.len()));
-            for (span, is_match) in [((done, start), false), ((start, end), true)] {
-                if span.0 < span.1 {
-                    try_push(&mut spans, (span, is_match), "words")?;
+            let none = ((text.len(), text.len()), false);
+            let ((mut start, end), is_digits) = self.find(text, done).unwrap_or(none);
+            keep((done, start), false)?;
+            if is_digits {
+                let (first, digits) = (start, &text[start..end]);
+                let later_groups = digits.char_indices().skip(digits.chars().count() % 3);
+                for (at, _) in later_groups.step_by(3) {
+                    keep((start, first + at), true)?;
+                    start = first + at;
                 }
             }
+            keep((start, end), true)?;
             done = end;
         }
         Ok(spans)

@@ -1,6 +1,7 @@
 //! Turns a folder's tokenizer into the `tokenizer.*` keys.
 
 mod chat_template;
+mod model_keys;
 mod pre_tokenizer;
 mod sentencepiece;
 mod special;
@@ -14,7 +15,7 @@ use serde::Deserialize;
 
 use super::folder::{Folder, Json};
 use crate::error::{Result, ensure, try_with_capacity};
-use crate::gguf::{Array, Metadata, Value, quoted};
+use crate::gguf::{Metadata, quoted};
 
 /// SentencePiece's sign for a space.
 const SPACE_MARK: &str = "▁";
@@ -193,7 +194,7 @@ pub(super) fn describe(
             }
         }
     }
-    write_model(&algorithm, &vocabulary.entries, metadata);
+    model_keys::describe(&algorithm, &vocabulary.entries, metadata);
     if tokenizer.is_some_and(pre_tokenizer::composes) {
         metadata.set("tokenizer.ggml.normalizer.nfc", true);
     }
@@ -208,59 +209,6 @@ pub(super) fn describe(
     special::describe_wrapping(&settings, tokenizer, &algorithm, &vocabulary, metadata)?;
     special::describe_generation(folder, config, &vocabulary, metadata)?;
     chat_template::describe(folder, &settings, metadata)
-}
-
-fn write_model(algorithm: &Algorithm, entries: &[Entry], metadata: &mut Metadata) {
-    let mut set = |key: &str, value: Value| metadata.set(format!("tokenizer.ggml.{key}"), value);
-    let texts = match algorithm {
-        Algorithm::WordPiece { .. } => {
-            Array::from_strings(entries.iter().map(word_piece::spelling))
-        }
-        _ => Array::from_strings(entries.iter().map(|entry| &entry.text)),
-    };
-    let types: Vec<_> = entries.iter().map(|entry| entry.ty as i32).collect();
-    let scores: Vec<_> = entries.iter().map(|entry| entry.score).collect();
-    set("tokens", texts.into());
-    set("token_type", Array::from_numbers(&types).into());
-    let (model, pre_tokenizer, adds_space) = match algorithm {
-        Algorithm::ByteLevel {
-            pre_tokenizer,
-            merges,
-        } => {
-            set("merges", Array::from_strings(merges).into());
-            ("gpt2", *pre_tokenizer, false)
-        }
-        &Algorithm::SentencePiece { adds_space } => {
-            set("scores", Array::from_numbers(&scores).into());
-            ("llama", "default", adds_space)
-        }
-        Algorithm::Gemma4 { merges } => {
-            set("merges", Array::from_strings(merges).into());
-            ("gemma4", "gemma4", false)
-        }
-        &Algorithm::WordPiece {
-            lowercase,
-            strip_accents,
-        } => {
-            set("normalizer.lowercase", lowercase.into());
-            set("normalizer.strip_accents", strip_accents.into());
-            ("bert", "default", false)
-        }
-        Algorithm::Unigram(rewriting) => {
-            set("scores", Array::from_numbers(&scores).into());
-            set("remove_extra_whitespaces", rewriting.trims_spaces.into());
-            if !rewriting.character_map.is_empty() {
-                set(
-                    "precompiled_charsmap",
-                    Array::from_numbers(&rewriting.character_map).into(),
-                );
-            }
-            ("t5", "default", rewriting.adds_space)
-        }
-    };
-    set("model", model.into());
-    set("pre", pre_tokenizer.into());
-    set("add_space_prefix", adds_space.into());
 }
 
 fn read_base(
