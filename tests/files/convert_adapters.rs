@@ -186,9 +186,43 @@ fn what_an_adapter_cannot_hold_is_named() {
     let vision =
         changed(&|adapter| adapter.rename(|name| name.replace("layers", "vision_tower.layers")));
     assert_fails(vision, Malformed, &["changes nothing"]);
-    let split = changed(&|adapter| {
-        adapter.configure(json!({"architectures": ["DeepseekV3ForCausalLM"]}));
-        adapter.rename(|name| name.replace("q_proj", "kv_b_proj"));
-    });
-    assert_fails(split, Unsupported, &["kv_b_proj", "merge"]);
+}
+
+#[test]
+fn latent_keys_and_values_are_split_by_head() {
+    let (still, value, latent) = (8, 6, 24);
+    let module = "model.layers.0.self_attn.kv_b_proj";
+    let mut adapter = adapter();
+    adapter.remove(QUERY);
+    adapter.configure(json!({
+        "architectures": ["DeepseekV3ForCausalLM"], "kv_lora_rank": latent,
+        "qk_nope_head_dim": still, "v_head_dim": value,
+    }));
+    add_factors(&mut adapter, module, [HEADS * (still + value), latent], 4);
+    let file = convert(&adapter).unwrap();
+    let [keys_a, keys_b, values_a, values_b] = [
+        "k_b.weight.lora_a",
+        "k_b.weight.lora_b",
+        "v_b.weight.lora_a",
+        "v_b.weight.lora_b",
+    ]
+    .map(|name| floats(&file, &format!("blk.0.attn_{name}")));
+    assert_eq!(
+        (keys_a.0, keys_b.0),
+        (vec![HEADS, 4, still], vec![latent, 4])
+    );
+    assert_eq!(
+        (values_a.0, values_b.0),
+        (vec![4, latent], vec![HEADS, value, 4])
+    );
+
+    let stored = |letter| adapter.values(&factor(module, letter));
+    let change = product(stored('B'), stored('A'), 4, 1.0);
+    for (head, change) in change.chunks((still + value) * latent).enumerate() {
+        let (keys, values) = change.split_at(still * latent);
+        let own_a = keys_a.1.chunks(4 * still).nth(head).unwrap();
+        assert_eq!(product(&keys_b.1, own_a, 4, 1.0), transposed(keys, latent));
+        let own_b = values_b.1.chunks(4 * value).nth(head).unwrap();
+        assert_eq!(product(own_b, &values_a.1, 4, 1.0), values);
+    }
 }

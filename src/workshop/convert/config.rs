@@ -47,17 +47,27 @@ impl Config {
         Ok(Self { json, class })
     }
 
-    /// Adds what transformers assumes for settings that are left out. A `null` stays.
+    /// Adds what transformers assumes for settings that are left out. A `null` is a value of its
+    /// own, except in place of a whole section.
     pub fn with_defaults(&self, defaults: Value) -> Self {
         let mut config = self.clone();
         if let (Value::Object(settings), Value::Object(defaults)) =
             (&mut config.json.value, defaults)
         {
             for (key, value) in defaults {
-                settings.entry(key).or_insert(value);
+                let is_section = value.is_object();
+                let setting = settings.entry(key).or_insert(value.clone());
+                if is_section && setting.is_null() {
+                    *setting = value;
+                }
             }
         }
         config
+    }
+
+    /// Whether the class is a bare model, such as `Qwen3Model`, which gives vectors and no logits.
+    pub fn is_headless(&self) -> bool {
+        self.class.ends_with("Model")
     }
 
     /// The first of `keys` that is set, or else the last.

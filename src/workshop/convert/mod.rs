@@ -72,6 +72,8 @@ fn describe(folder: &Folder, config: &Config, modules: Option<&Modules>) -> Resu
     );
     if let Some(modules) = modules {
         modules.describe(folder, &mut layout)?;
+    } else if config.is_headless() {
+        log::warn!("the folder has no modules.json, so the file will not say how to pool");
     }
     Ok(layout)
 }

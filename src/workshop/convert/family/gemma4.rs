@@ -13,6 +13,14 @@ use crate::workshop::convert::edit::Values;
 use crate::workshop::convert::layout::{Layout, Need, Scope};
 use crate::workshop::convert::rope::Rope;
 
+/// The text model of the checkpoints that have no towers differs only in its defaults.
+pub(super) fn unified(config: &Config, layout: &mut Layout) -> Result<()> {
+    let defaults = json!({
+        "max_position_embeddings": 262_144, "sliding_window": 1024, "hidden_size_per_layer_input": 0,
+    });
+    describe(&config.with_defaults(defaults), layout)
+}
+
 pub(super) fn describe(config: &Config, layout: &mut Layout) -> Result<()> {
     let config = &gemma::with_defaults(&config.with_defaults(json!({
         "vocab_size": 262_144, "num_hidden_layers": 30, "sliding_window": 512, "global_head_dim": 512,

@@ -34,6 +34,7 @@ const FAMILIES: &[(&str, Describe, &[&str])] = &[
     ("gemma2",    gemma::gemma2,      &["Gemma2ForCausalLM"]),
     ("gemma3",    gemma::gemma3,      &["Gemma3ForCausalLM", "Gemma3ForConditionalGeneration", "Gemma3TextModel"]),
     ("gemma4",    gemma4::describe,   &["Gemma4ForCausalLM", "Gemma4ForConditionalGeneration"]),
+    ("gemma4",    gemma4::unified,    &["Gemma4UnifiedForCausalLM", "Gemma4UnifiedForConditionalGeneration"]),
     ("lfm2",      lfm2::describe,     &["Lfm2ForCausalLM", "LFM2ForCausalLM"]),
     ("phi3",      phi3::describe,     &["Phi3ForCausalLM"]),
     ("deepseek2", deepseek::v2,       &["DeepseekV2ForCausalLM"]),

@@ -95,8 +95,7 @@ impl Shape {
     /// With tied embeddings, the token table and the output matrix may be stored once, as either.
     fn ends(&self, config: &Config, layout: &mut Layout) -> Result<()> {
         let tied = config.flag("tie_word_embeddings")?;
-        let is_headless =
-            config.class.ends_with("Model") || layout.keys.get("pooling_type").is_some();
+        let is_headless = config.is_headless() || layout.keys.get("pooling_type").is_some();
         let (norm, norm_target) = match layout.architecture {
             "lfm2" => ("embedding_norm", "token_embd_norm"),
             _ => ("norm", "output_norm"),
