@@ -16,6 +16,9 @@ const MERGED: [(&str, &[&str]); 4] = [
     ("ffn_gate_up_exps", &["ffn_gate_exps", "ffn_up_exps"]),
 ];
 
+/// Two forms of the same weights. A plan skips one if it has the other, so a change to that one would be lost.
+const ALTERNATIVES: [&str; 3] = ["attn_kv_b.weight", "attn_k_b.weight", "attn_v_b.weight"];
+
 /// A stack of `layers` matrices, and how the plan has cut it.
 pub(super) struct Target {
     pub columns: usize,
@@ -69,11 +72,10 @@ impl<'a> Targets<'a> {
     /// Gives `None` for a tensor that the model has but never uses.
     pub fn find(&self, name: &str) -> Result<Option<Target>> {
         if let Some(tensor) = self.model.tensor(name) {
-            let is_skipped = self.plan.skipped.contains(&self.index(tensor));
+            let is_dead = self.plan.skipped.contains(&self.index(tensor))
+                && !ALTERNATIVES.iter().any(|suffix| name.ends_with(suffix));
             let is_table = name.ends_with("token_embd.weight");
-            return (!is_skipped)
-                .then(|| self.whole(tensor, is_table))
-                .transpose();
+            return (!is_dead).then(|| self.whole(tensor, is_table)).transpose();
         }
         if name == "output.weight"
             && let Some(tied) = self.plan.head.as_ref().and_then(|head| head.matrix.origin)
@@ -201,7 +203,7 @@ fn places<'a>(matrices: impl Iterator<Item = &'a Matrix> + Clone) -> Result<Vec<
 fn unchangeable(tensor: &Tensor) -> Error {
     error!(
         Unsupported,
-        "an adapter cannot change tensor {}, which the model does not use as a matrix",
+        "an adapter cannot change tensor {}: the model does not multiply by the whole of it",
         quoted(&tensor.name)
     )
 }
