@@ -7,6 +7,7 @@ mod common;
 mod embeddings;
 mod llama;
 mod naive;
+mod state;
 
 use common::TinyModel;
 use quipu::{LoadOptions, Model};

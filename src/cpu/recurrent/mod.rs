@@ -8,6 +8,8 @@ mod tests;
 
 use std::ops::Range;
 
+use convolution::{BAND, Band};
+
 use super::disjoint::Disjoint;
 use super::workers::{Scratch, Workers};
 use crate::backend::{Batch, Limits, Run};
@@ -36,7 +38,16 @@ struct Layer<'a> {
     cache: &'a Cache,
 }
 
-impl Layer<'_> {
+impl<'a> Layer<'a> {
+    fn new(buffers: &'a mut [f32], starts: &[usize], state: usize, cache: &'a Cache) -> Self {
+        Self {
+            buffers: Disjoint::new(buffers),
+            buffer_len: starts[starts.len() - 1],
+            start: starts[state],
+            cache,
+        }
+    }
+
     /// Some of the floats of the state that a run starts from, unless they are zeros, and of the one
     /// that it leaves, if it leaves one.
     ///
@@ -55,17 +66,6 @@ impl Layer<'_> {
         };
         let states = self.cache.states(run.sequence);
         (states.before.map(|id| &*part(id)), states.after.map(part))
-    }
-}
-
-impl<'a> Layer<'a> {
-    fn new(buffers: &'a mut [f32], starts: &[usize], state: usize, cache: &'a Cache) -> Self {
-        Self {
-            buffers: Disjoint::new(buffers),
-            buffer_len: starts[starts.len() - 1],
-            start: starts[state],
-            cache,
-        }
     }
 }
 
@@ -106,7 +106,6 @@ impl Recurrent {
         batch: Batch,
         rows: &mut [f32],
     ) {
-        use convolution::{BAND, Band};
         let layer = Layer::new(
             &mut self.buffers,
             &self.starts,
