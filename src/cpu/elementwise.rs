@@ -195,3 +195,91 @@ fn sum<S: Simd>(s: S, row: &[f32]) -> f32 {
     }
     s.sum_lanes(sums)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::os::Team;
+    use crate::plan::Activation;
+    use crate::simd::Target;
+
+    fn silu(x: f64) -> f64 {
+        x / (1.0 + (-x).exp())
+    }
+
+    /// Every operation in turn, on one row.
+    fn naive(row: &[f32], position: usize, gains: &[f32], others: &[f32]) -> Vec<f64> {
+        let mean = row.iter().map(|&x| f64::from(x)).sum::<f64>() / row.len() as f64;
+        let centred: Vec<f64> = row.iter().map(|&x| f64::from(x) - mean).collect();
+        let sharpening = 1.0 + 0.5 * ((1 + position / 3) as f64).ln();
+        let mut out = Vec::new();
+        for head in centred.chunks(gains.len()) {
+            let rms = (head.iter().map(|x| x * x).sum::<f64>() / head.len() as f64 + 0.1).sqrt();
+            for (x, &gain) in head.iter().zip(gains) {
+                let other = f64::from(others[out.len()]);
+                let mapped = silu(x / rms * f64::from(gain) * 1.5 + 0.25) * sharpening;
+                out.push(2.0 * ((mapped + other) * other * silu(other) / 2.0).tanh());
+            }
+        }
+        out
+    }
+
+    #[test]
+    fn rows_of_any_length_match_the_definitions_with_the_same_bits() {
+        let mut rng = fastrand::Rng::with_seed(4);
+        for (tokens, heads, head_len) in
+            [(1, 1, 1), (3, 2, 7), (2, 3, 43), (70, 5, 64), (1, 1, 4099)]
+        {
+            let width = heads * head_len;
+            let mut random = |len| (0..len).map(|_| rng.f32() * 4.0 - 1.5).collect::<Vec<_>>();
+            let (rows, others, gains) = (
+                random(tokens * width),
+                random(tokens * width),
+                random(head_len),
+            );
+            let positions: Vec<usize> = (2..2 + tokens).collect();
+            let maps = [
+                Map::Centre,
+                Map::Norm(Norm {
+                    gains: gains.clone(),
+                    epsilon: 0.1,
+                }),
+                Map::Scale(1.5),
+                Map::Shift(vec![0.25; width]),
+                Map::Activate(Activation::Silu),
+                Map::Sharpen {
+                    growth: 0.5,
+                    period: 3,
+                },
+            ];
+            let mut first = None;
+            for (index, target) in Target::available().enumerate() {
+                let (team, mut ours) = (Team::new(1 + index % 3).unwrap(), rows.clone());
+                let workers = &mut Workers { team, target };
+                workers.team.set_active(1 + index % 3);
+                map(workers, &mut ours, &positions, &maps);
+                for combination in [
+                    Combination::Add,
+                    Combination::Multiply,
+                    Combination::Gate(Activation::Silu),
+                ] {
+                    combine(workers, &mut ours, combination, &others);
+                }
+                cap(workers, &mut ours, 2.0);
+                assert_eq!(*first.get_or_insert_with(|| ours.clone()), ours);
+            }
+            for (token, ours) in first.unwrap().chunks(width).enumerate() {
+                let at = token * width;
+                let expected = naive(
+                    &rows[at..at + width],
+                    positions[token],
+                    &gains,
+                    &others[at..],
+                );
+                for (&ours, expected) in ours.iter().zip(expected) {
+                    assert!((f64::from(ours) - expected).abs() < 1e-4, "width {width}");
+                }
+            }
+        }
+    }
+}
