@@ -5,11 +5,14 @@
 #![allow(unsafe_code)]
 
 mod common;
+#[path = "families/fixture.rs"]
+mod fixture;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use common::{TinyModel, weights_of_any_type};
+use fixture::Fixture;
 use quipu::{Context, ContextOptions, LoadOptions, Model, Sampler, SamplerOptions, TensorType};
 
 static ALLOCATOR_CALLS: AtomicUsize = AtomicUsize::new(0);
@@ -72,6 +75,26 @@ fn decoding_allocates_nothing(ty: TensorType) {
     assert_eq!(ALLOCATOR_CALLS.load(Relaxed), before, "{ty}");
 }
 
+/// Far enough for windows to drop pages, and with adapters where the fixture has them.
+fn no_family_allocates(fixture: &Fixture, ty: TensorType) {
+    let mut options = ContextOptions::default();
+    (options.threads, options.batch_len) = (3, 48);
+    let mut context = fixture.load(ty).unwrap().context(options);
+    let tokens = &fixture.tokens[0];
+
+    let before = ALLOCATOR_CALLS.load(Relaxed);
+    context.decode(tokens).unwrap();
+    for batch in tokens[..60].chunks(1).chain(tokens[..21].chunks(7)) {
+        context.decode(batch).unwrap();
+    }
+    context.truncate(context.len() - 3);
+    context.decode(&tokens[..3]).unwrap();
+    context.clear();
+    context.decode(&tokens[..3]).unwrap();
+    let after = ALLOCATOR_CALLS.load(Relaxed);
+    assert_eq!(after, before, "{} in {ty}", fixture.name);
+}
+
 #[cfg(target_os = "linux")]
 fn the_cache_takes_memory_as_it_fills() {
     let megabytes = || {
@@ -119,6 +142,10 @@ fn memory_is_known_beforehand() {
         .copied()
         .filter(|ty| ty.is_supported())
         .for_each(decoding_allocates_nothing);
+    for fixture in Fixture::tiny(|fixture| !fixture.embeds) {
+        no_family_allocates(&fixture, TensorType::F32);
+        no_family_allocates(&fixture, TensorType::Q8_0);
+    }
     #[cfg(target_os = "linux")]
     the_cache_takes_memory_as_it_fills();
 }

@@ -26,7 +26,7 @@ DEPARTURES = {
     "deepseek2-groups": (THEIR_ENGINE, "it ranks every group by its best two experts, as V3 does"),
     "lora-stabilised": (THEIR_FILE, "its converter ignores use_rslora"),
     "lora-delta-rule": (COLUMNS[3:], "its converter merges the tensors that its adapter names"),
-    "lora-latent": (THEIR_FILE, "its converter cannot split an update to kv_b_proj"),
+    "lora-latent": (COLUMNS[1:], "it cannot convert or apply updates to the latent projections"),
 }
 
 

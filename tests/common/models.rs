@@ -3,12 +3,15 @@
 #![allow(dead_code)]
 
 use std::env;
+use std::ffi::OsStr;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
+
+use quipu::TensorType;
 
 pub const REAL_REPO: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
@@ -23,6 +26,16 @@ pub fn real_model() -> PathBuf {
         PathBuf::from(row["model_filename"].as_str().unwrap())
     };
     PATH.get_or_init(fetch).clone()
+}
+
+/// The file that `quipu convert` writes from a folder or a repository, which it downloads once.
+pub fn converted(arguments: &[&OsStr], ty: TensorType) -> Vec<u8> {
+    let folder = tempfile::tempdir().unwrap();
+    let out = folder.path().join("converted.gguf");
+    let mut convert = Command::new(env!("CARGO_BIN_EXE_quipu"));
+    convert.arg("convert").args(arguments).arg("-o").arg(&out);
+    run(convert.args(["--outtype", &ty.to_string()]));
+    fs::read(out).unwrap()
 }
 
 /// `real_model` as `llama-quantize` writes it in `ty`, kept in the system's temporary folder.

@@ -1,0 +1,14 @@
+//! Every model family against transformers, and against itself. See `docs/model-checks.md`.
+#![cfg(feature = "tools")]
+
+mod fixture;
+#[cfg(feature = "cli")]
+#[path = "../common/models.rs"]
+mod models;
+
+mod accuracy;
+mod adapters;
+mod history;
+#[cfg(feature = "cli")]
+mod real;
+mod same_bits;
