@@ -87,7 +87,10 @@ fn a_bad_adapter_is_named() {
     sandbox.write("wider.gguf", wider.adapter(1));
     for (line, words) in [
         ("run -p a --lora absent.gguf", &["absent.gguf"][..]),
-        ("bench --lora wider.gguf", &["wider.gguf", "attn_q"]),
+        (
+            "bench -p 1 -n 0 --lora wider.gguf",
+            &["wider.gguf", "attn_q"],
+        ),
         ("run -p a --lora m.gguf", &["m.gguf", "adapter"]),
         (
             "run -p a --lora-scaled a.gguf",

@@ -38,13 +38,41 @@ fn a_synthetic_mix_has_the_types_that_llama_quantize_gives() {
         assert_eq!(tensor.ty, expected, "{}", tensor.name);
     }
 
-    // Logits that vanish or overflow would time other arithmetic than a real model's.
-    let model = Model::load(source(), LoadOptions::default()).unwrap();
+    assert_logits_are_of_a_usual_size(source());
+}
+
+/// Logits that vanish or overflow would time other arithmetic than a real model's.
+fn assert_logits_are_of_a_usual_size(source: Source) {
+    let model = Model::load(source, LoadOptions::default()).unwrap();
     let mut context = Context::new(&model, &ContextOptions::default()).unwrap();
     context.decode(&[7, 40_000]).unwrap();
     let squares: f32 = context.logits().iter().map(|x| x * x).sum();
     let size = (squares / model.vocab_size() as f32).sqrt();
-    assert!((0.25..4.0).contains(&size), "{size}");
+    assert!((0.25..4.0).contains(&size), "{model:?}: {size}");
+}
+
+#[test]
+fn every_familys_shape_runs_with_fewer_layers() {
+    let sandbox = Sandbox::new();
+    for (shape, layers, name) in [
+        ("qwen3-0.6b", 1, "qwen3 0.6B-1L"),
+        ("gemma-3-1b", 1, "gemma3 1B-1L"),
+        ("qwen3.5-0.8b", 4, "qwen35 0.8B-4L"),
+        ("lfm2-1.2b", 3, "lfm2 1.2B-3L"),
+        ("qwen3-30b-a3b", 1, "qwen3moe 30B-A3B-1L"),
+        ("deepseek-v2-lite", 2, "deepseek2 16B-2L"),
+    ] {
+        // The smallest type keeps the files to a few hundred megabytes.
+        let file = format!("--synthetic {shape}:IQ1_S --layers {layers} --outfile s.gguf");
+        let row = &rows(&sandbox, &format!("{file} -p 0 -n 1 -d 2 -r 1 --ceilings"))[0];
+        assert_eq!(row["model_type"], format!("{name} IQ1_S"));
+        // A token reads all of a dense model, and little of a mixture.
+        let share = row["n_bytes"].as_f64().unwrap() / row["model_size"].as_f64().unwrap();
+        let is_mixture = name.contains("moe") || name.contains("deepseek");
+        let expected = if is_mixture { 0.1..0.5 } else { 0.99..1.1 };
+        assert!(expected.contains(&share), "{name}: {share}");
+        assert_logits_are_of_a_usual_size(Source::Path(sandbox.path("s.gguf")));
+    }
 }
 
 #[test]
@@ -70,6 +98,8 @@ fn bad_requests_write_nothing() {
         ),
         ("smollm2-135m --outfile m.gguf", &["a type"]),
         ("smollm2-135m:F16", &["--outfile"]),
+        ("lfm2-1.2b:F16 --outfile m.gguf --layers 2", &["3 to 16"]),
+        ("lfm2-1.2b:F16 --outfile m.gguf --layers 17", &["3 to 16"]),
         ("smollm2-135m:F16 --outfile m.gguf -m m.gguf", &["--model"]),
         ("smollm2-135m:F16 --outfile m.gguf -ub 0", &["1 or more"]),
         (

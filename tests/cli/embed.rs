@@ -176,6 +176,7 @@ fn mistakes_are_found_before_anything_is_printed() {
     let sandbox = sandbox();
     TinyModel::default().write(sandbox.path("chat.gguf"));
     sandbox.write("a.txt", "a\n".repeat(1100) + &"x".repeat(300));
+    sandbox.write("lines.txt", "\n".repeat(5 << 20));
     for (flags, words) in [
         ("", &["no text"][..]),
         (
@@ -192,6 +193,7 @@ fn mistakes_are_found_before_anything_is_printed() {
             "-p a -p 1234 -c 5",
             &["text 2", "6 tokens", "limit is 5", "256"],
         ),
+        ("-f lines.txt", &["lines.txt", "4194304 texts"]),
         ("-p a --dimensions 65", &["65", "64"]),
         ("-p a --pooling none", &["mean, cls or last"]),
         ("-p a --embd-normalize -2", &["--embd-normalize"]),

@@ -251,7 +251,7 @@ impl Embedder {
 
     /// The most threads that run a pass.
     pub fn threads(&self) -> usize {
-        self.runner.batch_threads
+        self.runner.limits.threads
     }
 
     /// The instruction set in use.

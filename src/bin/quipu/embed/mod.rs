@@ -15,6 +15,8 @@ use output::{Format, Printer};
 
 /// Vectors are printed as they come, this many at a time.
 const TEXTS_AT_ONCE: usize = 1024;
+/// The tokens of every text are kept until it is printed.
+const MAX_TEXTS: usize = 1 << 22;
 /// `--embd-normalize`'s number for the length that the library scales to 1.
 const EUCLIDEAN: i32 = 2;
 
@@ -116,14 +118,21 @@ pub fn execute(args: &Args) -> Result<()> {
     let mut embedder = args.embedder(&args.load.load(&args.model.path()?)?)?;
     let len = embedder.vector_len_with(&options)?;
     if (args.query || args.document) && embedder.prefix(options.prefix)?.is_empty() {
-        crate::console::note(
-            "the model's file has no such prefix; if the model needs one, give --prefix",
-        );
+        log::warn!("the model's file has no such prefix; if the model needs one, give --prefix",);
     }
     // A text that is too long is found before anything is printed.
     let mut texts = Vec::new();
     for input in &inputs {
-        for bytes in args.cut(input, separator.as_deref(), &embedder, options.prefix)? {
+        let pieces = args.cut(input, separator.as_deref(), &embedder, options.prefix)?;
+        if pieces.is_empty() {
+            log::warn!("{} has no text", input.name);
+        }
+        ensure!(
+            texts.len() + pieces.len() <= MAX_TEXTS,
+            "{}: one run takes {MAX_TEXTS} texts at most",
+            input.name
+        );
+        for bytes in pieces {
             let tokens = tokenize(&embedder, input, bytes.clone(), &options)?;
             texts.push(Text {
                 input,
@@ -222,6 +231,7 @@ impl Args {
             .into_iter()
             .flatten()
             .chain([text.len()])
+            .take(MAX_TEXTS + 1)
             .map(piece)
             .collect())
     }

@@ -8,17 +8,13 @@ use serde_json::Value;
 
 use super::Text;
 
-/// `llama-embedding`'s forms.
+/// `llama-embedding`'s forms: an array of arrays, OpenAI's list, and lines of bare numbers.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {
-    /// An array of the vectors
     Array,
-    /// OpenAI's list
     Json,
-    /// OpenAI's list, and the cosine of each pair
     #[value(name = "json+")]
     JsonWithCosines,
-    /// A line of numbers for each text
     Raw,
 }
 

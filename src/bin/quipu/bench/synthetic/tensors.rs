@@ -214,6 +214,30 @@ mod tests {
     }
 
     #[test]
+    fn the_usual_mix_has_the_size_that_llama_quantize_gives() {
+        for (name, layers, mebibytes) in [
+            ("qwen3-0.6b", 28, "372.65"),
+            ("gemma-3-1b", 26, "762.49"),
+            ("qwen3.5-0.8b", 24, "494.32"),
+            ("lfm2-1.2b", 16, "694.76"),
+            ("qwen3-30b-a3b", 2, "1130.40"),
+            ("deepseek-v2-lite", 3, "1062.87"),
+        ] {
+            let mut shape = Shape::find(name).unwrap();
+            shape.layers = layers;
+            let tensors = shape.tensors(Mix::Q4KMedium).into_iter();
+            let bytes: usize = tensors
+                .filter_map(|(t, _)| t.ty.row_bytes(t.dims.iter().product()))
+                .sum();
+            assert_eq!(
+                format!("{:.2}", bytes as f64 / f64::from(1 << 20)),
+                mebibytes,
+                "{name}"
+            );
+        }
+    }
+
+    #[test]
     fn every_type_fits_the_rows_of_every_shape() {
         for (shape, mix) in SHAPES.iter().flat_map(|s| Mix::all().map(move |m| (s, m))) {
             for (TensorInfo { name, ty, dims }, _) in shape.tensors(mix) {
