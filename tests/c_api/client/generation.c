@@ -36,7 +36,14 @@ void context_options(void) {
     CHECK(info.threads > 0 && info.batch_threads > 0);
     quipu_context_free(context);
 
+    // No more threads run than there are processors.
     DEFAULTS(quipu_context_options, options);
+    options.threads = 3;
+    OK(quipu_context_create(model, &options, &context, &error));
+    uint32_t up_to_3 = info_of(context).threads;
+    CHECK(up_to_3 <= 3 && (up_to_3 == 3 || up_to_3 >= info.batch_threads));
+    quipu_context_free(context);
+
     options.context_len = 100;
     options.batch_len = 1;
     options.threads = 1;
@@ -46,7 +53,7 @@ void context_options(void) {
     OK(quipu_context_create(model, &options, &context, &error));
     info = info_of(context);
     CHECK(info.context_len == 100 && info.batch_len == 1);
-    CHECK(info.threads == 1 && info.batch_threads == 3);
+    CHECK(info.threads == 1 && info.batch_threads == up_to_3);
     CHECK(same_text(info.isa, info.isa_len, "scalar"));
     check_context(context);
     quipu_context_free(context);

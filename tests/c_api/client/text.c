@@ -145,7 +145,7 @@ void pre_tokenizer(void) {
         options.pre_tokenizer = "gpt-2";
         options.pre_tokenizer_len = 3;
         FAILS(quipu_model_load(TEXT("no-pre.gguf"), &options, &model, &error), INVALID_ARGUMENT,
-              "\"gpt\"");
+              "'gpt'");
         options.pre_tokenizer_len = 5;
         OK(quipu_model_load(TEXT("no-pre.gguf"), &options, &model, &error));
         quipu_token tokens[3];
