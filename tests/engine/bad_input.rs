@@ -8,7 +8,7 @@ use crate::common::{TinyModel, f32_tensor};
 use crate::load;
 
 #[track_caller]
-fn assert_names(error: Error, kind: ErrorKind, words: &[&str]) {
+pub fn assert_names(error: Error, kind: ErrorKind, words: &[&str]) {
     assert_eq!(error.kind(), kind, "{error}");
     assert!(
         words.iter().all(|word| error.message().contains(word)),

@@ -1,10 +1,16 @@
 //! Models and contexts, through the Rust API.
 #![cfg(feature = "tools")]
 
+mod adapters;
 mod bad_input;
 #[path = "../common/mod.rs"]
 mod common;
+#[allow(dead_code)]
+#[path = "../families/editable.rs"]
+mod editable;
 mod embeddings;
+#[path = "../families/fixture.rs"]
+mod fixture;
 mod llama;
 mod naive;
 mod state;
