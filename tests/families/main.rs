@@ -1,6 +1,7 @@
 //! Every model family against transformers, and against itself. See `docs/model-checks.md`.
 #![cfg(feature = "tools")]
 
+mod editable;
 mod fixture;
 #[cfg(feature = "cli")]
 #[path = "../common/models.rs"]
@@ -8,7 +9,9 @@ mod models;
 
 mod accuracy;
 mod adapters;
+mod bad_files;
 mod history;
 #[cfg(feature = "cli")]
 mod real;
 mod same_bits;
+mod spellings;
