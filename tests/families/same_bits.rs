@@ -10,6 +10,16 @@ const DIGESTS: &str = include_str!("same_bits.txt");
 /// Past every window, and into a second page of the cache.
 const TOKENS: usize = 72;
 const WHOLE: &[usize] = &[TOKENS];
+/// These reach no kernel that the others miss, and emulation is slow.
+const NOT_EMULATED: [&str; 7] = [
+    "deepseek2-lite",
+    "gemma3-27b",
+    "lora-convolution",
+    "lora-delta-rule",
+    "lora-stabilised",
+    "lora-stacked",
+    "phi3-window",
+];
 
 #[derive(Clone, Copy, Debug)]
 struct Setting {
@@ -79,7 +89,8 @@ pub fn digest(values: &[f32]) -> String {
 
 fn check_every_fixture(ty: TensorType) {
     let mut unknown = String::new();
-    for fixture in Fixture::tiny(|_| true) {
+    let is_skipped = |name: &str| is_emulated() && NOT_EMULATED.contains(&name);
+    for fixture in Fixture::tiny(|fixture| !is_skipped(&fixture.name)) {
         let loaded = fixture.load(ty).unwrap();
         let tokens = &fixture.tokens[0];
         // More than seven texts, one of which is longer than a page.
