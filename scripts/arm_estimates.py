@@ -20,8 +20,8 @@ CORES = {"cortex-a55": 1, "neoverse-n1": 1, "neoverse-v2": 2}
 # Stream kernels are named by their format, and tile kernels by its shape. On Arm the width of a
 # code makes no difference to a tile, so the compiler merges shapes that differ only in that.
 KERNELS = {
-    "Q4_0 and Q8_0 tile": r"add_tiles<.*Neon<{level}>, .*Flat<32, \d+>, 2, 4>",
-    "Q4_K tile": r"add_tiles<.*Neon<{level}>, .*Nested<32, \d+, true>, 2, 4>",
+    "Q4_0 and Q8_0 tile": r"add_tiles<.*Neon<{level}>, .*Flat<32, \d+>, 1, 4>",
+    "Q4_K tile": r"add_tiles<.*Neon<{level}>, .*Nested<32, \d+, true>, 1, 4>",
     "Q4_0 stream": r"stream::multiply<.*Neon<{level}>, .*Q4_0>",
     "Q4_K stream": r"stream::multiply<.*Neon<{level}>, .*Q4K>",
     "Q8_0 stream": r"stream::multiply<.*Neon<{level}>, .*Q8_0>",

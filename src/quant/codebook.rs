@@ -2,7 +2,8 @@
 
 use super::TensorType;
 use super::format::{
-    Format, Nested, each_byte, join_words, spread_nibbles, u16_at, u32_at, u64_at, widen_f16,
+    Format, Keys, Nested, bytes_at, each_byte, join_words, spread_nibbles, spread_pairs, u16_at,
+    u32_at, u64_at, widen_f16,
 };
 use super::grids;
 use crate::simd::{Simd, unroll};
@@ -22,21 +23,8 @@ pub struct Iq1S;
 /// 32 low index bytes, 32 nibbles of high index bits and a shift, then 16 scales and the factor.
 pub struct Iq1M;
 
-/// Seven sign bits, and an eighth that makes their count even, as one mask byte each.
-static EVEN_SIGNS: [u64; 128] = {
-    let mut masks = [0; 128];
-    let mut seven = 0_usize;
-    while seven < 128 {
-        let bits = seven | (seven.count_ones() as usize % 2) << 7;
-        let mut bit = 0;
-        while bit < 8 {
-            masks[seven] |= (bits as u64 >> bit & 1) * (0xff << (8 * bit));
-            bit += 1;
-        }
-        seven += 1;
-    }
-    masks
-};
+/// Where grid indices start in [`Keys`].
+const INDICES: usize = 32;
 
 /// Four entries of a table. An index wraps at the table's length, which saves masking it first.
 #[inline(always)]
@@ -53,18 +41,50 @@ fn gather<S: Simd, const N: usize>(
     ])
 }
 
-/// `bias ± magnitude`, with the minus where `negative` is 0xff.
+/// Eight entries of a table, as [`gather`] takes them.
 #[inline(always)]
-fn signed<S: Simd>(s: S, magnitudes: S::Ints, negative: S::Ints, bias: u8) -> S::Ints {
-    s.add_bytes(
-        s.sub_bytes(s.xor(magnitudes, negative), negative),
-        s.splat_byte(bias),
-    )
+fn gather_quads<S: Simd, const N: usize>(
+    s: S,
+    table: &[u32; N],
+    index: impl Fn(usize) -> usize,
+) -> S::Ints {
+    let mut quads = [&0; 8];
+    unroll!(quad in 8 => quads[quad] = &table[index(quad) % N]);
+    s.gather_u32(quads)
+}
+
+/// Gives each byte, which holds seven sign bits, an eighth that makes their count even.
+#[inline(always)]
+fn with_parity<S: Simd>(s: S, sevens: S::Ints) -> S::Ints {
+    const ODD: u8 = 0x80;
+    const PARITY: [u8; 16] = [
+        0, ODD, ODD, 0, ODD, 0, 0, ODD, ODD, 0, 0, ODD, 0, ODD, ODD, 0,
+    ];
+    let folded = s.field(s.xor(sevens, s.shift_right(sevens, 4)), 0, 4, 0);
+    s.or(sevens, s.lookup(&PARITY, folded))
+}
+
+/// The signs of words that hold four groups of seven bits.
+#[inline(always)]
+fn signs_of_words<S: Simd>(s: S, words: S::Ints) -> S::Ints {
+    let mut sevens = s.splat_int(0);
+    unroll!(group in 4 => {
+        let moved = s.shift_left(words, group as u32);
+        sevens = s.or(sevens, s.and(moved, s.splat_int(0x7f << (8 * group))));
+    });
+    with_parity(s, sevens)
+}
+
+/// Stores 32 indices of 16 bits, from the `first`th.
+#[inline(always)]
+fn store_indices<S: Simd>(s: S, low: S::Ints, high: S::Ints, keys: &mut Keys, first: usize) {
+    let words = s.zip_bytes(low, high);
+    unroll!(half in 2 => s.store_bytes(words[half], &mut keys[INDICES + 2 * first + 32 * half..]));
 }
 
 #[inline(always)]
-fn even_signs<S: Simd>(s: S, word: u32) -> S::Ints {
-    gather(s, &EVEN_SIGNS, |group| (word >> (7 * group)) as usize)
+fn wide_index(keys: &[u8], number: usize) -> usize {
+    u16_at(keys, INDICES + 2 * number).into()
 }
 
 /// A stored scale `n` stands for `2n + 1`.
@@ -73,12 +93,13 @@ fn odd_scales(first: u64, second: u64) -> [u8; 16] {
     join_words(first << 1 | each_byte(1), second << 1 | each_byte(1))
 }
 
-/// The odd scales in the high nibbles of every `stride`th byte from `start`, under `mask`.
+/// The odd scales in the top nibbles of eight words.
 #[inline(always)]
-fn scattered_scales(block: &[u8], start: usize, stride: usize, mask: u8) -> [u8; 16] {
-    let mut bytes = [0; 8];
-    unroll!(part in 8 => bytes[part] = block[start + stride * part]);
-    odd_scales(u64::from_le_bytes(bytes) >> 4 & each_byte(mask), 0)
+fn scales_of_words<S: Simd>(s: S, words: S::Ints) -> [u8; 16] {
+    let doubled = s.and(s.shift_right(words, 27), s.splat_int(30));
+    let mut bytes = [0; 32];
+    s.store_bytes(s.pack_bytes([s.or(doubled, s.splat_int(1)); 4]), &mut bytes);
+    bytes_at(&bytes, 0)
 }
 
 #[inline(always)]
@@ -102,41 +123,67 @@ macro_rules! factor_divided_by {
 impl Format for Iq2Xxs {
     const TYPE: TensorType = TensorType::IQ2_XXS;
     type Shape = Nested<32, 127>;
+    const HAS_SIGNS: bool = true;
     const BIAS: u8 = 64;
     factor_divided_by!(8.0);
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
-        let magnitudes = gather(s, &grids::IQ2_XXS, |group| {
-            block[2 + 8 * part + group].into()
-        });
-        signed(
-            s,
-            magnitudes,
-            even_signs(s, u32_at(block, 6 + 8 * part)),
-            Self::BIAS,
-        )
+    fn keys<S: Simd>(s: S, block: &[u8], keys: &mut Keys) {
+        let [indices, words] = s.unzip_lanes(s.load_bytes(&block[2..]), s.load_bytes(&block[34..]));
+        s.store_bytes(signs_of_words(s, words), keys);
+        s.store_bytes(indices, &mut keys[INDICES..]);
     }
     #[inline(always)]
-    fn scales(block: &[u8]) -> [u8; 16] {
-        scattered_scales(block, 9, 8, 15)
+    fn codes<S: Simd>(s: S, keys: &[u8], part: usize) -> S::Ints {
+        gather(s, &grids::IQ2_XXS, |group| {
+            keys[INDICES + 4 * part + group].into()
+        })
+    }
+    #[inline(always)]
+    fn scales<S: Simd>(s: S, block: &[u8]) -> [u8; 16] {
+        scales_of_words(
+            s,
+            s.unzip_lanes(s.load_bytes(&block[2..]), s.load_bytes(&block[34..]))[1],
+        )
     }
 }
 
 impl Format for Iq2Xs {
     const TYPE: TensorType = TensorType::IQ2_XS;
     type Shape = Nested<16, 127>;
+    const HAS_SIGNS: bool = true;
     const BIAS: u8 = 64;
     factor_divided_by!(8.0);
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
-        let word = |group: usize| usize::from(u16_at(block, 2 + 8 * part + 2 * group));
-        let negative = gather(s, &EVEN_SIGNS, |group| word(group) >> 9);
-        signed(s, gather(s, &grids::IQ2_XS, word), negative, Self::BIAS)
+    fn keys<S: Simd>(s: S, block: &[u8], keys: &mut Keys) {
+        // Each half's eight high bytes go to its even lanes.
+        const HIGH_BYTES: [u32; 8] = [
+            0x0705_0301,
+            0,
+            0x0f0d_0b09,
+            0,
+            0x0705_0301,
+            0,
+            0x0f0d_0b09,
+            0,
+        ];
+        let mut words = [s.load_bytes(&block[2..]), s.load_bytes(&block[34..])];
+        unroll!(half in 2 => {
+            s.store_bytes(words[half], &mut keys[INDICES + 32 * half..]);
+            words[half] = s.shuffle(words[half], s.join_u32(HIGH_BYTES));
+        });
+        let [high, _] = s.unzip_lanes(words[0], words[1]);
+        s.store_bytes(with_parity(s, s.field(high, 1, 7, 0)), keys);
     }
     #[inline(always)]
-    fn scales(block: &[u8]) -> [u8; 16] {
+    fn codes<S: Simd>(s: S, keys: &[u8], part: usize) -> S::Ints {
+        gather(s, &grids::IQ2_XS, |group| {
+            wide_index(keys, 4 * part + group)
+        })
+    }
+    #[inline(always)]
+    fn scales<S: Simd>(_s: S, block: &[u8]) -> [u8; 16] {
         sixteen_scales(block, 66)
     }
 }
@@ -144,23 +191,27 @@ impl Format for Iq2Xs {
 impl Format for Iq2S {
     const TYPE: TensorType = TensorType::IQ2_S;
     type Shape = Nested<16, 127>;
+    const HAS_SIGNS: bool = true;
     const BIAS: u8 = 64;
     factor_divided_by!(8.0);
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
-        let high = usize::from(block[66 + part]);
-        let index =
-            |group: usize| usize::from(block[2 + 4 * part + group]) | high >> (2 * group) << 8;
-        signed(
+    fn keys<S: Simd>(s: S, block: &[u8], keys: &mut Keys) {
+        s.store_bytes(s.load_bytes(&block[34..]), keys);
+        store_indices(
             s,
-            gather(s, &grids::IQ2_S, index),
-            s.spread_bits(u32_at(block, 34 + 4 * part)),
-            Self::BIAS,
-        )
+            s.load_bytes(&block[2..]),
+            spread_pairs(s, u64_at(block, 66)),
+            keys,
+            0,
+        );
     }
     #[inline(always)]
-    fn scales(block: &[u8]) -> [u8; 16] {
+    fn codes<S: Simd>(s: S, keys: &[u8], part: usize) -> S::Ints {
+        gather(s, &grids::IQ2_S, |group| wide_index(keys, 4 * part + group))
+    }
+    #[inline(always)]
+    fn scales<S: Simd>(_s: S, block: &[u8]) -> [u8; 16] {
         sixteen_scales(block, 74)
     }
 }
@@ -168,59 +219,47 @@ impl Format for Iq2S {
 impl Format for Iq3Xxs {
     const TYPE: TensorType = TensorType::IQ3_XXS;
     type Shape = Nested<32, 127>;
+    const HAS_SIGNS: bool = true;
     const BIAS: u8 = 64;
     factor_divided_by!(4.0);
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
-        let mut quads = [&0; 8];
-        unroll!(quad in 8 => quads[quad] = &grids::IQ3_XXS[usize::from(block[2 + 8 * part + quad])]);
-        let magnitudes = s.gather_u32(quads);
-        signed(
-            s,
-            magnitudes,
-            even_signs(s, u32_at(block, 66 + 4 * part)),
-            Self::BIAS,
-        )
+    fn keys<S: Simd>(s: S, block: &[u8], keys: &mut Keys) {
+        s.store_bytes(signs_of_words(s, s.load_bytes(&block[66..])), keys);
+        keys[INDICES..][..64].copy_from_slice(&block[2..66]);
     }
     #[inline(always)]
-    fn scales(block: &[u8]) -> [u8; 16] {
-        scattered_scales(block, 69, 4, 15)
+    fn codes<S: Simd>(s: S, keys: &[u8], part: usize) -> S::Ints {
+        gather_quads(s, &grids::IQ3_XXS, |quad| {
+            keys[INDICES + 8 * part + quad].into()
+        })
+    }
+    #[inline(always)]
+    fn scales<S: Simd>(s: S, block: &[u8]) -> [u8; 16] {
+        scales_of_words(s, s.load_bytes(&block[66..]))
     }
 }
 
 impl Format for Iq3S {
     const TYPE: TensorType = TensorType::IQ3_S;
     type Shape = Nested<32, 31>;
+    const HAS_SIGNS: bool = true;
     const BIAS: u8 = 16;
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
-        // For each nibble of ninth bits, the half of the grid that each bit picks. That is one load
-        // where building the index would take three operations.
-        static HALVES: [[&[u32; 256]; 4]; 16] = {
-            let halves = grids::IQ3_S.as_chunks().0;
-            let mut picks = [[&halves[0]; 4]; 16];
-            let mut i = 0;
-            while i < 64 {
-                picks[i / 4][i % 4] = &halves[(i / 4) >> (i % 4) & 1];
-                i += 1;
-            }
-            picks
-        };
-        let ninth = usize::from(block[66 + part]);
-        let halves = [&HALVES[ninth % 16], &HALVES[ninth / 16]];
-        let mut quads = [&0; 8];
-        unroll!(quad in 8 => quads[quad] = &halves[quad / 4][quad % 4][usize::from(block[2 + 8 * part + quad])]);
-        signed(
-            s,
-            s.gather_u32(quads),
-            s.spread_bits(u32_at(block, 74 + 4 * part)),
-            Self::BIAS,
-        )
+    fn keys<S: Simd>(s: S, block: &[u8], keys: &mut Keys) {
+        s.store_bytes(s.load_bytes(&block[74..]), keys);
+        unroll!(half in 2 => {
+            let ninth = s.and(s.spread_bits(u32_at(block, 66 + 4 * half)), s.splat_byte(1));
+            store_indices(s, s.load_bytes(&block[2 + 32 * half..]), ninth, keys, 32 * half);
+        });
     }
     #[inline(always)]
-    fn scales(block: &[u8]) -> [u8; 16] {
+    fn codes<S: Simd>(s: S, keys: &[u8], part: usize) -> S::Ints {
+        gather_quads(s, &grids::IQ3_S, |quad| wide_index(keys, 8 * part + quad))
+    }
+    #[inline(always)]
+    fn scales<S: Simd>(_s: S, block: &[u8]) -> [u8; 16] {
         odd_scales(spread_nibbles(u32_at(block, 106)), 0)
     }
 }
@@ -240,8 +279,9 @@ impl Format for Iq1S {
         s.sub_bytes(gather(s, &grids::IQ1, index), shifted_down)
     }
     #[inline(always)]
-    fn scales(block: &[u8]) -> [u8; 16] {
-        scattered_scales(block, 35, 2, 7)
+    fn scales<S: Simd>(_s: S, block: &[u8]) -> [u8; 16] {
+        let high_bytes = u64::from_le_bytes(std::array::from_fn(|part| block[35 + 2 * part]));
+        odd_scales(high_bytes >> 4 & each_byte(7), 0)
     }
 }
 
@@ -273,7 +313,7 @@ impl Format for Iq1M {
         (bytes & 0xff | bytes >> 24 & 0xff00) as u16
     }
     #[inline(always)]
-    fn scales(block: &[u8]) -> [u8; 16] {
+    fn scales<S: Simd>(_s: S, block: &[u8]) -> [u8; 16] {
         let eight = |at: usize| {
             let words = u64::from(u32_at(block, at));
             let halves = (words | words << 16) & 0x0000_0fff_0000_0fff;

@@ -2,10 +2,10 @@
 
 use bytemuck::Zeroable;
 
-use super::format::{FloatFormat, Format, Shape, Unpacked, unpack};
+use super::format::{FloatFormat, Format, Shape, Unpacked, u32_at, unpack_codes, unpack_factors};
 use super::{TensorType, Visitor, visit};
 use crate::error::{Result, ensure, error};
-use crate::simd::{STEP, Scalar, Simd};
+use crate::simd::{Lanes, STEP, Scalar, Simd};
 
 /// Writes the values that `bytes` holds as `ty` to `out`, which must be their exact number.
 pub fn dequantize(ty: TensorType, bytes: &[u8], out: &mut [f32]) -> Result<()> {
@@ -29,14 +29,16 @@ impl Visitor for Dequantize<'_> {
     type Output = ();
 
     fn blocks<F: Format>(self) {
-        let mut step = Unpacked::zeroed();
+        let (mut keys, mut step) = (Zeroable::zeroed(), Unpacked::zeroed());
         for (blocks, out) in self
             .bytes
-            .chunks(8 / F::PARTS * F::BYTES)
+            .chunks(F::STEP_BYTES)
             .zip(self.out.chunks_mut(STEP))
         {
-            unpack::<_, F>(Scalar, blocks, &mut step);
-            expand::<F::Shape>(&step, F::BIAS, out);
+            F::keys(Scalar, blocks, &mut keys);
+            unpack_codes::<_, F>(Scalar, blocks, &keys, &mut step);
+            unpack_factors::<_, F>(Scalar, blocks, &mut step);
+            expand::<F::Shape>(&step, scales_and_mins::<F>(blocks), F::BIAS, out);
         }
     }
 
@@ -47,20 +49,25 @@ impl Visitor for Dequantize<'_> {
     }
 }
 
-fn expand<H: Shape>(step: &Unpacked, bias: u8, out: &mut [f32]) {
+/// Sixteen of each, all 1 for a flat format.
+fn scales_and_mins<F: Format>(block: &[u8]) -> [u8; 32] {
+    if !F::Shape::NESTED {
+        return [1; 32];
+    }
+    let bytes = F::scales(Scalar, block);
+    let words = [0, 4, 8, 12].map(|at| Scalar.splat_int(u32_at(&bytes, at) as i32));
+    let split = F::split_scales(Scalar, words);
+    std::array::from_fn(|byte| split.as_flattened()[byte / 4][byte % 4])
+}
+
+fn expand<H: Shape>(step: &Unpacked, integers: [u8; 32], bias: u8, out: &mut [f32]) {
     for (sub, (out, codes)) in out
         .chunks_mut(H::SUB)
         .zip(step.codes.chunks(H::SUB))
         .enumerate()
     {
         let span = sub * H::SUB / H::SPAN;
-        let integer = |at: usize| {
-            if H::NESTED {
-                f32::from(step.scales_and_mins[at] as i8)
-            } else {
-                1.0
-            }
-        };
+        let integer = |at: usize| f32::from(integers[at] as i8);
         let scale = step.factors[span] * integer(sub);
         for (value, code) in out.iter_mut().zip(codes) {
             *value = scale * f32::from(code.wrapping_sub(bias) as i8);

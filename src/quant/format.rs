@@ -3,6 +3,8 @@
 //! A weight is `factor * scale * (code - BIAS)`, plus `min_factor * min` where the format has minimums.
 //! Codes, scales and minimums are small integers, so their products with activations sum exactly.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::TensorType;
@@ -56,13 +58,26 @@ pub trait Format {
     type Shape: Shape;
     /// At most 64. A format has a bias or minimums, never both.
     const BIAS: u8 = 0;
+    /// Whether weights are stored as magnitudes and signs. If so, [`Format::codes`] is given a block's
+    /// [`Keys`] and gives the magnitudes, and a code is `BIAS` plus or minus one of those.
+    const HAS_SIGNS: bool = false;
+    /// The runs of 32 bytes in a block that [`Format::codes`] reads, if it only loads whole runs and
+    /// treats all their bytes alike. Such runs can be rearranged before they are unpacked.
+    const PACKED: Range<usize> = 0..0;
+    /// Whether the format has a [`Format::split_scales`] of its own.
+    const SPLITS_SCALES: bool = false;
 
     const BYTES: usize = Self::TYPE.block_bytes();
     /// The runs of 32 values in a block.
     const PARTS: usize = Self::TYPE.block_len() / 32;
+    const STEP_BYTES: usize = 8 / Self::PARTS * Self::BYTES;
 
     /// The codes of the block's `part`th 32 values.
     fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints;
+
+    /// Decodes the signs and grid indices of a format that has signs.
+    #[inline(always)]
+    fn keys<S: Simd>(_s: S, _block: &[u8], _keys: &mut Keys) {}
 
     /// The bits of the factor of the block's `span`th span.
     #[inline(always)]
@@ -82,17 +97,29 @@ pub trait Format {
         u16_at(block, 2)
     }
 
-    /// The signed scale of each sub-block of a nested format.
+    /// The signed scale of each sub-block of a nested format, or what [`Format::split_scales`]
+    /// makes them from.
     #[inline(always)]
-    fn scales(_block: &[u8]) -> [u8; 16] {
+    fn scales<S: Simd>(_s: S, _block: &[u8]) -> [u8; 16] {
         [1; 16]
     }
 
-    /// The minimum of each sub-block of a nested format.
+    /// Turns the four words of [`Format::scales`] into four of scales and four of minimums. Each lane
+    /// is another block, so that eight are decoded for the price of one.
     #[inline(always)]
-    fn mins(_block: &[u8]) -> [u8; 16] {
-        [1; 16]
+    fn split_scales<S: Simd>(_s: S, words: [S::Ints; 4]) -> [[S::Ints; 4]; 2] {
+        [words; 2]
     }
+}
+
+/// What is quicker to decode for a whole block than for each part: a sign bit for each weight, and
+/// then grid indices in any form.
+pub type Keys = [u8; 32 + 128];
+
+/// The sign bits of the `part`th 32 weights.
+#[inline(always)]
+pub fn signs(keys: &Keys, part: usize) -> u32 {
+    u32_at(keys, 4 * part)
 }
 
 /// A format of plain floats.
@@ -114,35 +141,47 @@ pub trait FloatFormat {
     }
 }
 
-/// One [`STEP`] of a row, in the form that all formats share.
+/// The codes and factors of one [`STEP`] of a row, in the form that all formats share.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(32))]
 pub struct Unpacked {
     pub codes: [u8; STEP],
-    /// Sixteen scales, then sixteen minimums.
-    pub scales_and_mins: [u8; 32],
     pub factors: [f32; 16],
     /// Signed so that they are always added.
     pub min_factors: [f32; 8],
 }
 
-/// Unpacks `blocks`: whole blocks that hold at most one [`STEP`].
+/// Unpacks the codes of `blocks`: whole blocks that hold at most one [`STEP`]. `keys` are those of the first.
 #[inline(always)]
-pub fn unpack<S: Simd, F: Format>(s: S, blocks: &[u8], out: &mut Unpacked) {
+pub fn unpack_codes<S: Simd, F: Format>(s: S, blocks: &[u8], keys: &Keys, out: &mut Unpacked) {
+    unroll!(part in 8 => {
+        let start = part / F::PARTS * F::BYTES;
+        if let Some(block) = blocks.get(start..start + F::BYTES) {
+            let codes = if F::HAS_SIGNS {
+                let weights = s.negate_bytes(F::codes(s, keys, part), signs(keys, part));
+                s.add_bytes(weights, s.splat_byte(F::BIAS))
+            } else {
+                F::codes(s, block, part % F::PARTS)
+            };
+            s.store_bytes(codes, &mut out.codes[part * 32..]);
+        }
+    });
+}
+
+/// Unpacks the factors of the same blocks.
+#[inline(always)]
+pub fn unpack_factors<S: Simd, F: Format>(s: S, blocks: &[u8], out: &mut Unpacked) {
     let spans_in_part = (32 / F::Shape::SPAN).max(1);
     let (mut factors, mut min_factors) = ([[0; 8]; 2], [0; 8]);
     unroll!(part in 8 => {
         let (start, within) = (part / F::PARTS * F::BYTES, part % F::PARTS);
-        if let Some(block) = blocks.get(start..start + F::BYTES) {
-            s.store_bytes(F::codes(s, block, within), &mut out.codes[part * 32..]);
-            if part == 0 || !F::Shape::NESTED {
-                for span in 0..spans_in_part {
-                    factors.as_flattened_mut()[part * spans_in_part + span] =
-                        F::factor(block, within * spans_in_part + span);
-                }
-                if F::Shape::HAS_MINS {
-                    min_factors[part] = F::min_factor(block);
-                }
+        if let Some(block) = blocks.get(start..start + F::BYTES).filter(|_| part == 0 || !F::Shape::NESTED) {
+            for span in 0..spans_in_part {
+                factors.as_flattened_mut()[part * spans_in_part + span] =
+                    F::factor(block, within * spans_in_part + span);
+            }
+            if F::Shape::HAS_MINS {
+                min_factors[part] = F::min_factor(block);
             }
         }
     });
@@ -154,11 +193,6 @@ pub fn unpack<S: Simd, F: Format>(s: S, blocks: &[u8], out: &mut Unpacked) {
             widen_min_factors::<S, F>(s, min_factors),
             &mut out.min_factors,
         );
-    }
-    if F::Shape::NESTED {
-        let block = &blocks[..F::BYTES];
-        out.scales_and_mins[..16].copy_from_slice(&F::scales(block));
-        out.scales_and_mins[16..].copy_from_slice(&F::mins(block));
     }
 }
 
@@ -211,10 +245,24 @@ pub fn spread_nibbles(packed: u32) -> u64 {
     (bytes | bytes << 4) & each_byte(15)
 }
 
-/// Subtracts 32 from each byte, all of which are under 64.
+/// The 32 pairs of bits of `packed`, low first, one to a byte.
 #[inline(always)]
-pub fn minus_32(bytes: u64) -> u64 {
-    (bytes + each_byte(0x60)) ^ each_byte(0x80)
+pub fn spread_pairs<S: Simd>(s: S, packed: u64) -> S::Ints {
+    const FIRST_TWO: u64 = 0x0101_0101_0000_0000;
+    const OWNERS: [u64; 4] = [
+        FIRST_TWO,
+        FIRST_TWO + each_byte(2),
+        FIRST_TWO + each_byte(4),
+        FIRST_TWO + each_byte(6),
+    ];
+    // Each byte keeps only its own pair, which lands in the low or high half of one nibble.
+    const PAIR_IN_NIBBLE: [u8; 16] = [0, 1, 2, 3, 1, 0, 0, 0, 2, 0, 0, 0, 3, 0, 0, 0];
+    let bytes = s.shuffle(s.join_u64([packed; 4]), s.join_u64(OWNERS));
+    let pairs = s.and(bytes, s.join_u32([0xc030_0c03; 8]));
+    s.lookup(
+        &PAIR_IN_NIBBLE,
+        s.or(s.field(pairs, 0, 4, 0), s.field(pairs, 4, 4, 0)),
+    )
 }
 
 /// Sixteen bytes from two words.

@@ -1,10 +1,10 @@
 //! The K formats: 256 evenly spaced codes, with quantized scales for their sub-blocks.
 
+use std::ops::Range;
+
 use super::TensorType;
-use super::format::{
-    Format, MINS, Nested, bytes_at, each_byte, join_words, minus_32, u16_at, u32_at, u64_at,
-};
-use crate::simd::Simd;
+use super::format::{Format, MINS, Nested, bytes_at, u16_at};
+use crate::simd::{Simd, unroll};
 
 /// 16 bytes of scale and minimum nibbles, 64 of bit pairs, the factor and the minimums' factor.
 pub struct Q2K;
@@ -32,13 +32,15 @@ fn nibbles<S: Simd>(s: S, packed: &[u8], part: usize) -> S::Ints {
 /// Eight 6-bit numbers. Four fill the low bits of `own`. The other four have their low nibbles in
 /// `shared` and their top two bits above those first four.
 #[inline(always)]
-fn six_bit_numbers(own: u32, shared: u32) -> [u8; 16] {
-    let last = shared & 0x0f0f_0f0f | own >> 2 & 0x3030_3030;
-    join_words(u64::from(own & 0x3f3f_3f3f) | u64::from(last) << 32, 0)
+fn six_bit_numbers<S: Simd>(s: S, own: S::Ints, shared: S::Ints, from: usize) -> [S::Ints; 4] {
+    let last = s.or(s.field(shared, from, 4, 0), s.field(own, 6, 2, 4));
+    [s.field(own, 0, 6, 0), last, s.splat_int(0), s.splat_int(0)]
 }
 
 impl Format for Q2K {
     const TYPE: TensorType = TensorType::Q2_K;
+    const SPLITS_SCALES: bool = true;
+    const PACKED: Range<usize> = 16..80;
     type Shape = Nested<16, 15, MINS>;
 
     #[inline(always)]
@@ -54,23 +56,21 @@ impl Format for Q2K {
         u16_at(block, 82)
     }
     #[inline(always)]
-    fn scales(block: &[u8]) -> [u8; 16] {
-        join_words(
-            u64_at(block, 0) & each_byte(15),
-            u64_at(block, 8) & each_byte(15),
-        )
+    fn scales<S: Simd>(_s: S, block: &[u8]) -> [u8; 16] {
+        bytes_at(block, 0)
     }
     #[inline(always)]
-    fn mins(block: &[u8]) -> [u8; 16] {
-        join_words(
-            u64_at(block, 0) >> 4 & each_byte(15),
-            u64_at(block, 8) >> 4 & each_byte(15),
-        )
+    fn split_scales<S: Simd>(s: S, words: [S::Ints; 4]) -> [[S::Ints; 4]; 2] {
+        let mut split = [words; 2];
+        unroll!(i in 8 => split[i / 4][i % 4] = s.field(words[i % 4], i / 4 * 4, 4, 0));
+        split
     }
 }
 
 impl Format for Q3K {
     const TYPE: TensorType = TensorType::Q3_K;
+    const SPLITS_SCALES: bool = true;
+    const PACKED: Range<usize> = 0..96;
     type Shape = Nested<16, 15>;
     const BIAS: u8 = 4;
 
@@ -86,17 +86,25 @@ impl Format for Q3K {
         u16_at(block, 108)
     }
     #[inline(always)]
-    fn scales(block: &[u8]) -> [u8; 16] {
-        let (low, high) = (u64_at(block, 96), u32_at(block, 104));
-        let high = u64::from(high) | u64::from(high >> 2) << 32;
-        let first = low & each_byte(15) | high << 4 & each_byte(0x30);
-        let second = low >> 4 & each_byte(15) | high & each_byte(0x30);
-        join_words(minus_32(first), minus_32(second))
+    fn scales<S: Simd>(_s: S, block: &[u8]) -> [u8; 16] {
+        bytes_at(block, 92)
+    }
+    #[inline(always)]
+    fn split_scales<S: Simd>(s: S, words: [S::Ints; 4]) -> [[S::Ints; 4]; 2] {
+        let [_, low @ .., high] = words;
+        let mut scales = words;
+        unroll!(i in 4 => {
+            let biased = s.or(s.field(low[i % 2], i / 2 * 4, 4, 0), s.field(high, 2 * i, 2, 4));
+            scales[i] = s.sub_bytes(biased, s.splat_byte(32));
+        });
+        [scales; 2]
     }
 }
 
 impl Format for Q4K {
     const TYPE: TensorType = TensorType::Q4_K;
+    const SPLITS_SCALES: bool = true;
+    const PACKED: Range<usize> = 16..144;
     type Shape = Nested<32, 15, MINS>;
 
     #[inline(always)]
@@ -104,17 +112,23 @@ impl Format for Q4K {
         nibbles(s, &block[16..], part)
     }
     #[inline(always)]
-    fn scales(block: &[u8]) -> [u8; 16] {
-        six_bit_numbers(u32_at(block, 4), u32_at(block, 12))
+    fn scales<S: Simd>(_s: S, block: &[u8]) -> [u8; 16] {
+        bytes_at(block, 0)
     }
     #[inline(always)]
-    fn mins(block: &[u8]) -> [u8; 16] {
-        six_bit_numbers(u32_at(block, 8), u32_at(block, 12) >> 4)
+    fn split_scales<S: Simd>(s: S, words: [S::Ints; 4]) -> [[S::Ints; 4]; 2] {
+        let [_, scales, mins, shared] = words;
+        [
+            six_bit_numbers(s, scales, shared, 0),
+            six_bit_numbers(s, mins, shared, 4),
+        ]
     }
 }
 
 impl Format for Q5K {
     const TYPE: TensorType = TensorType::Q5_K;
+    const SPLITS_SCALES: bool = true;
+    const PACKED: Range<usize> = 16..176;
     type Shape = Nested<32, 31, MINS>;
 
     #[inline(always)]
@@ -125,17 +139,18 @@ impl Format for Q5K {
         )
     }
     #[inline(always)]
-    fn scales(block: &[u8]) -> [u8; 16] {
-        Q4K::scales(block)
+    fn scales<S: Simd>(_s: S, block: &[u8]) -> [u8; 16] {
+        bytes_at(block, 0)
     }
     #[inline(always)]
-    fn mins(block: &[u8]) -> [u8; 16] {
-        Q4K::mins(block)
+    fn split_scales<S: Simd>(s: S, words: [S::Ints; 4]) -> [[S::Ints; 4]; 2] {
+        Q4K::split_scales(s, words)
     }
 }
 
 impl Format for Q6K {
     const TYPE: TensorType = TensorType::Q6_K;
+    const PACKED: Range<usize> = 0..192;
     type Shape = Nested<16, 63>;
     const BIAS: u8 = 32;
 
@@ -152,7 +167,7 @@ impl Format for Q6K {
         u16_at(block, 208)
     }
     #[inline(always)]
-    fn scales(block: &[u8]) -> [u8; 16] {
+    fn scales<S: Simd>(_s: S, block: &[u8]) -> [u8; 16] {
         bytes_at(block, 192)
     }
 }

@@ -1,10 +1,8 @@
 //! Formats whose nibbles choose one of sixteen uneven levels.
 
 use super::TensorType;
-use super::format::{
-    Flat, Format, Nested, SIGNED, join_words, minus_32, spread_nibbles, u16_at, u32_at, u64_at,
-};
-use crate::simd::Simd;
+use super::format::{Flat, Format, Nested, SIGNED, bytes_at, u64_at};
+use crate::simd::{Simd, unroll};
 
 /// Factor, then 32 nibbles.
 pub struct Iq4Nl;
@@ -51,6 +49,7 @@ impl Format for Iq4Nl {
 
 impl Format for Iq4Xs {
     const TYPE: TensorType = TensorType::IQ4_XS;
+    const SPLITS_SCALES: bool = true;
     type Shape = Nested<32, SIGNED>;
 
     #[inline(always)]
@@ -58,13 +57,35 @@ impl Format for Iq4Xs {
         s.lookup(&IQ4_LEVELS, s.load_nibbles(&block[8 + 16 * part..]))
     }
     #[inline(always)]
-    fn scales(block: &[u8]) -> [u8; 16] {
-        let pairs = u64::from(u16_at(block, 2));
-        let halves = (pairs | pairs << 24) & 0x0000_00ff_0000_00ff;
-        let quarters = (halves | halves << 12) & 0x000f_000f_000f_000f;
-        let high = (quarters << 4 | quarters << 10) & 0x3030_3030_3030_3030;
-        join_words(minus_32(spread_nibbles(u32_at(block, 4)) | high), 0)
+    fn scales<S: Simd>(_s: S, block: &[u8]) -> [u8; 16] {
+        bytes_at(block, 0)
     }
+    #[inline(always)]
+    fn split_scales<S: Simd>(s: S, [high, low, ..]: [S::Ints; 4]) -> [[S::Ints; 4]; 2] {
+        let mut scales = [s.splat_int(0); 4];
+        unroll!(word in 2 => {
+            // Each lane's `i`th byte takes its nibble from `low` and its pair from the top half of `high`.
+            unroll!(i in 4 => {
+                let (sub, to) = (4 * word + i, 8 * i);
+                let bits = s.or(moved(s, low, 4 * sub, 4, to), moved(s, high, 16 + 2 * sub, 2, to + 4));
+                scales[word] = s.or(scales[word], bits);
+            });
+            scales[word] = s.sub_bytes(scales[word], s.splat_byte(32));
+        });
+        [scales; 2]
+    }
+}
+
+/// Moves `width` bits of each lane from bit `from` to bit `to`, and clears the rest.
+#[inline(always)]
+fn moved<S: Simd>(s: S, lanes: S::Ints, from: usize, width: usize, to: usize) -> S::Ints {
+    let count = from.abs_diff(to) as u32;
+    let moved = if from > to {
+        s.shift_right(lanes, count)
+    } else {
+        s.shift_left(lanes, count)
+    };
+    s.and(moved, s.splat_int(((1 << width) - 1) << to))
 }
 
 impl Format for Mxfp4 {

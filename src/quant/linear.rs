@@ -1,7 +1,7 @@
 //! Formats with evenly spaced levels and an f16 factor at the start of each small block.
 
 use super::TensorType;
-use super::format::{Flat, Format, MINS, SIGNED, each_byte, u32_at, u64_at};
+use super::format::{Flat, Format, MINS, SIGNED, spread_pairs, u32_at, u64_at};
 use crate::simd::Simd;
 
 /// Factor, then 32 nibbles.
@@ -95,23 +95,6 @@ impl Format for Q2_0 {
 
     #[inline(always)]
     fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
-        const FIRST_TWO: u64 = 0x0101_0101_0000_0000;
-        const OWNERS: [u64; 4] = [
-            FIRST_TWO,
-            FIRST_TWO + each_byte(2),
-            FIRST_TWO + each_byte(4),
-            FIRST_TWO + each_byte(6),
-        ];
-        // Each byte keeps only its own pair, which lands in the low or high half of one nibble.
-        const PAIR_IN_NIBBLE: [u8; 16] = [0, 1, 2, 3, 1, 0, 0, 0, 2, 0, 0, 0, 3, 0, 0, 0];
-        let bytes = s.shuffle(
-            s.join_u64([u64_at(block, 2 + 8 * part); 4]),
-            s.join_u64(OWNERS),
-        );
-        let pairs = s.and(bytes, s.join_u32([0xc030_0c03; 8]));
-        s.lookup(
-            &PAIR_IN_NIBBLE,
-            s.or(s.field(pairs, 0, 4, 0), s.field(pairs, 4, 4, 0)),
-        )
+        spread_pairs(s, u64_at(block, 2 + 8 * part))
     }
 }

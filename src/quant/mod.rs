@@ -19,7 +19,10 @@ mod ternary;
 pub use decode::dequantize;
 #[cfg(feature = "tools")]
 pub use encode::quantize;
-pub(crate) use format::{FloatFormat, Format, Shape, Unpacked, unpack, widen_min_factors};
+pub(crate) use format::{
+    FloatFormat, Format, Keys, Shape, Unpacked, signs, unpack_codes, unpack_factors,
+    widen_min_factors,
+};
 pub use tensor_type::TensorType;
 
 /// Code that is written once for all formats.

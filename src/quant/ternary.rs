@@ -1,5 +1,7 @@
 //! Formats whose weights are -1, 0 or 1.
 
+use std::ops::Range;
+
 use super::TensorType;
 use super::format::{Format, Nested, each_byte, u16_at, u32_at, u64_at};
 use super::k_quants::bit_pairs;
@@ -53,6 +55,7 @@ impl Format for Tq1 {
 
 impl Format for Tq2 {
     const TYPE: TensorType = TensorType::TQ2_0;
+    const PACKED: Range<usize> = 0..64;
     type Shape = Nested<32, 15>;
     const BIAS: u8 = 1;
 

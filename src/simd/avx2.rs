@@ -5,7 +5,7 @@ use std::mem::transmute;
 
 use super::avx512::Zmm;
 use super::intrinsics::{load_ops, register_ops, store_ops};
-use super::ops::dot_each_row;
+use super::ops::{BIT_OF_BYTE, dot_each_row};
 use super::x86_tile::ByteProducts;
 use super::{Lanes, Simd, Tile, unroll};
 
@@ -95,17 +95,6 @@ where
 
         fn opaque(value: __m256i) -> __m256i = opaque(value);
         fn in_order(value: __m256i) -> __m256i = in_order(value);
-
-        fn transpose_halves(a: __m256i, b: __m256i, c: __m256i, d: __m256i) -> [__m256i; 4] = {
-            let (ab_low, ab_high) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
-            let (cd_low, cd_high) = (_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
-            [
-                _mm256_unpacklo_epi64(ab_low, cd_low),
-                _mm256_unpackhi_epi64(ab_low, cd_low),
-                _mm256_unpacklo_epi64(ab_high, cd_high),
-                _mm256_unpackhi_epi64(ab_high, cd_high),
-            ]
-        };
     }
 }
 
@@ -189,6 +178,20 @@ where
             _mm256_permutevar8x32_epi32(by_half, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
         };
 
+        fn transpose_halves(rows: [__m256i; 4]) -> [__m256i; 4] = {
+            let [a, b, c, d] = rows;
+            let (ab_low, ab_high) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+            let (cd_low, cd_high) = (_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
+            [
+                _mm256_unpacklo_epi64(ab_low, cd_low),
+                _mm256_unpackhi_epi64(ab_low, cd_low),
+                _mm256_unpacklo_epi64(ab_high, cd_high),
+                _mm256_unpackhi_epi64(ab_high, cd_high),
+            ]
+        };
+
+        fn join_halves(low: [u8; 16], high: [u8; 16]) -> __m256i =
+            opaque(_mm256_set_m128i(transmute::<[u8; 16], __m128i>(high), transmute::<[u8; 16], __m128i>(low)));
         fn join_u64(words: [u64; 4]) -> __m256i =
             _mm256_setr_epi64x(words[0] as i64, words[1] as i64, words[2] as i64, words[3] as i64);
         fn join_u32(words: [u32; 8]) -> __m256i = transmute::<[u32; 8], __m256i>(words);
@@ -210,6 +213,22 @@ where
             let count = _mm_cvtsi32_si128(from.abs_diff(to) as i32);
             let moved = if from > to { _mm256_srl_epi16(value, count) } else { _mm256_sll_epi16(value, count) };
             _mm256_and_si256(moved, _mm256_set1_epi8((((1 << width) - 1) << to) as i8))
+        };
+        fn zip_bytes(low: __m256i, high: __m256i) -> [__m256i; 2] = {
+            let (low, high) = (_mm256_permute4x64_epi64::<0xd8>(low), _mm256_permute4x64_epi64::<0xd8>(high));
+            [_mm256_unpacklo_epi8(low, high), _mm256_unpackhi_epi8(low, high)]
+        };
+        fn unzip_lanes(first: __m256i, second: __m256i) -> [__m256i; 2] = {
+            let (a, b) = (_mm256_castsi256_ps(first), _mm256_castsi256_ps(second));
+            [
+                _mm256_permute4x64_epi64::<0xd8>(_mm256_castps_si256(_mm256_shuffle_ps::<0x88>(a, b))),
+                _mm256_permute4x64_epi64::<0xd8>(_mm256_castps_si256(_mm256_shuffle_ps::<0xdd>(a, b))),
+            ]
+        };
+        // 127 plus any one bit is negative.
+        fn negate_bytes(value: __m256i, bits: u32) -> __m256i = {
+            let own_bits = _mm256_and_si256(Self(()).bit_owners(bits), _mm256_set1_epi64x(BIT_OF_BYTE as i64));
+            _mm256_sign_epi8(value, _mm256_add_epi8(own_bits, _mm256_set1_epi8(127)))
         };
         fn shuffle(table: __m256i, indices: __m256i) -> __m256i = _mm256_shuffle_epi8(table, indices);
 
@@ -267,8 +286,8 @@ where
                 high[i] = _mm256_permute2x128_si256::<0x31>(rows[i], rows[i + 4]);
             }
         }
-        let [a, b, c, d] = self.transpose_halves(low[0], low[1], low[2], low[3]);
-        let [e, f, g, h] = self.transpose_halves(high[0], high[1], high[2], high[3]);
+        let [a, b, c, d] = self.transpose_halves(low);
+        let [e, f, g, h] = self.transpose_halves(high);
         [a, b, c, d, e, f, g, h]
     }
 
@@ -287,8 +306,8 @@ where
                 ));
             }
         }
-        let [a, b, c, d] = self.transpose_halves(low[0], low[1], low[2], low[3]);
-        let [e, f, g, h] = self.transpose_halves(high[0], high[1], high[2], high[3]);
+        let [a, b, c, d] = self.transpose_halves(low);
+        let [e, f, g, h] = self.transpose_halves(high);
         [a, b, c, d, e, f, g, h]
     }
 

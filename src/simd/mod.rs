@@ -24,5 +24,7 @@ mod x86_tile;
 pub use isa::{Isa, cpu_features};
 pub(crate) use isa::{Target, dispatch};
 pub(crate) use math::{exp, exp_one};
-pub(crate) use ops::{Lanes, PANEL_ROWS, PanelCodes, STEP, Simd, Tile, TileJob, prefetch, unroll};
+pub(crate) use ops::{
+    Lanes, PANEL_ROWS, PanelCodes, STEP, Simd, Tile, TileJob, TileShape, prefetch, unroll,
+};
 pub(crate) use scalar::Scalar;

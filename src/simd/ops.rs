@@ -13,6 +13,9 @@ pub const PANEL_ROWS: usize = 32;
 /// One [`STEP`] of codes as `[quad][row][4]`, so that a vector holds four codes from each of its rows.
 pub type PanelCodes = [[u8; PANEL_ROWS * 4]; STEP / 4];
 
+/// Eight bytes, each with its own bit set.
+pub const BIT_OF_BYTE: u64 = 0x8040_2010_0804_0201;
+
 /// Lane-wise arithmetic on 32-bit values.
 pub trait Lanes: Copy {
     const LANES: usize;
@@ -74,7 +77,10 @@ pub trait Simd: Lanes + Send + Sync {
     fn pack_bytes(self, values: [Self::Ints; 4]) -> Self::Ints;
     /// Transposes an 8 × 8 matrix of lanes.
     fn transpose(self, rows: [Self::Ints; 8]) -> [Self::Ints; 8];
+    /// Transposes the 4 × 4 matrix of lanes in the low halves, and the one in the high halves.
+    fn transpose_halves(self, rows: [Self::Ints; 4]) -> [Self::Ints; 4];
 
+    fn join_halves(self, low: [u8; 16], high: [u8; 16]) -> Self::Ints;
     fn store_bytes(self, value: Self::Ints, to: &mut [u8]);
     /// Sixteen bytes, in both halves.
     fn load_twice(self, from: &[u8]) -> Self::Ints;
@@ -94,6 +100,10 @@ pub trait Simd: Lanes + Send + Sync {
     fn at_least(self, value: Self::Ints, bound: u8) -> Self::Ints;
     /// Moves `width` bits of each byte from bit `from` to bit `to`, and clears the rest.
     fn field(self, value: Self::Ints, from: usize, width: usize, to: usize) -> Self::Ints;
+    /// Interleaves the bytes of `low` and `high`, which makes 32 words of 16 bits in order.
+    fn zip_bytes(self, low: Self::Ints, high: Self::Ints) -> [Self::Ints; 2];
+    /// The even lanes of two vectors, and then their odd lanes.
+    fn unzip_lanes(self, first: Self::Ints, second: Self::Ints) -> [Self::Ints; 2];
     /// Looks each index, which is under 16, up in its own half of `table`.
     fn shuffle(self, table: Self::Ints, indices: Self::Ints) -> Self::Ints;
 
@@ -170,10 +180,24 @@ pub trait Simd: Lanes + Send + Sync {
     /// One byte for each bit of `bits`: 0xff where it is set, and 0 elsewhere.
     #[inline(always)]
     fn spread_bits(self, bits: u32) -> Self::Ints {
+        self.has_bit(self.bit_owners(bits), self.join_u64([BIT_OF_BYTE; 4]))
+    }
+
+    /// Each byte of `bits`, eight times over.
+    #[inline(always)]
+    fn bit_owners(self, bits: u32) -> Self::Ints {
         const ONES: u64 = 0x0101_0101_0101_0101;
-        let owners = self.join_u64([0, ONES, 2 * ONES, 3 * ONES]);
-        let bytes = self.shuffle(self.splat_int(bits as i32), owners);
-        self.has_bit(bytes, self.join_u64([0x8040_2010_0804_0201; 4]))
+        self.shuffle(
+            self.splat_int(bits as i32),
+            self.join_u64([0, ONES, 2 * ONES, 3 * ONES]),
+        )
+    }
+
+    /// Negates each byte whose bit of `bits` is set.
+    #[inline(always)]
+    fn negate_bytes(self, value: Self::Ints, bits: u32) -> Self::Ints {
+        let negative = self.spread_bits(bits);
+        self.sub_bytes(self.xor(value, negative), negative)
     }
 
     #[inline(always)]
@@ -228,10 +252,17 @@ pub struct TileJob<'a, const T: usize> {
     pub scales: Option<[&'a [u8; PANEL_ROWS * 4]; 2]>,
 }
 
+/// The largest integer tile whose sums stay in registers, as vectors of rows by tokens.
+#[allow(dead_code)] // Each family of instruction sets uses only some.
+pub enum TileShape {
+    OneByFour,
+    TwoBySix,
+    FourByTwo,
+}
+
 /// Integer products with rows in the lanes and activations broadcast.
 pub trait Tile: Lanes {
-    /// The vectors of rows and the tokens in the largest integer tile: (4, 2), (2, 4) or (2, 6).
-    const SHAPE: (usize, usize);
+    const SHAPE: TileShape;
     /// The float vectors that a kernel can keep as sums without spilling.
     const FLOAT_SUMS: usize;
     /// Whether the panel's codes are signed. Otherwise they carry a bias.

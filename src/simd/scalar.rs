@@ -6,7 +6,7 @@ use std::array::from_fn;
 
 use half::{bf16, f16};
 
-use super::{Lanes, Simd, Tile, TileJob};
+use super::{Lanes, Simd, Tile, TileJob, TileShape};
 
 /// Portable code, which any processor runs.
 #[derive(Clone, Copy, Debug)]
@@ -188,6 +188,14 @@ impl Simd for Scalar {
     fn join_u64(self, words: [u64; 4]) -> Ints {
         first(words.map(u64::to_le_bytes).as_flattened())
     }
+    fn join_halves(self, low: [u8; 16], high: [u8; 16]) -> Ints {
+        bytemuck::cast([low, high])
+    }
+    #[inline(never)]
+    fn transpose_halves(self, rows: [Ints; 4]) -> [Ints; 4] {
+        let rows = rows.map(lanes);
+        from_fn(|column| bytes(from_fn(|lane| rows[lane % 4][lane / 4 * 4 + column])))
+    }
     fn join_u32(self, words: [u32; 8]) -> Ints {
         first(words.map(u32::to_le_bytes).as_flattened())
     }
@@ -226,6 +234,15 @@ impl Simd for Scalar {
     #[inline(never)]
     fn field(self, value: Ints, from: usize, width: usize, to: usize) -> Ints {
         value.map(|byte| (byte >> from & ((1 << width) - 1)) << to)
+    }
+    #[inline(never)]
+    fn zip_bytes(self, low: Ints, high: Ints) -> [Ints; 2] {
+        from_fn(|half| from_fn(|i| [low, high][i % 2][16 * half + i / 2]))
+    }
+    #[inline(never)]
+    fn unzip_lanes(self, first: Ints, second: Ints) -> [Ints; 2] {
+        let both = [lanes(first), lanes(second)];
+        from_fn(|odd| bytes(from_fn(|i| both.as_flattened()[2 * i + odd])))
     }
     #[inline(never)]
     fn shuffle(self, table: Ints, indices: Ints) -> Ints {
@@ -269,7 +286,7 @@ impl Simd for Scalar {
 }
 
 impl Tile for Scalar {
-    const SHAPE: (usize, usize) = (4, 2);
+    const SHAPE: TileShape = TileShape::FourByTwo;
     const FLOAT_SUMS: usize = 4;
     const SIGNED: bool = true;
     const PAIRS: bool = false;

@@ -1,6 +1,6 @@
 //! The integer tile on x86-64, for either vector width.
 
-use super::{Lanes, PanelCodes, Tile, TileJob, unroll};
+use super::{Lanes, PanelCodes, Tile, TileJob, TileShape, unroll};
 
 /// Products of unsigned codes with signed activations.
 pub trait ByteProducts: Lanes {
@@ -22,7 +22,11 @@ pub trait ByteProducts: Lanes {
 
 impl<B: ByteProducts> Tile for B {
     // Sixteen registers hold eight running sums, the operands and the products in flight.
-    const SHAPE: (usize, usize) = if B::REGISTERS == 32 { (2, 6) } else { (4, 2) };
+    const SHAPE: TileShape = if B::REGISTERS == 32 {
+        TileShape::TwoBySix
+    } else {
+        TileShape::FourByTwo
+    };
     const FLOAT_SUMS: usize = B::REGISTERS / 4 * 3;
     const SIGNED: bool = false;
     const PAIRS: bool = !B::VNNI;

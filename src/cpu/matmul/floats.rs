@@ -6,7 +6,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Ahead, PanelSums, Rows, Steps};
+use super::{Ahead, Eight, PanelSums, Rows, Steps};
 use crate::cpu::activations::FloatStep;
 use crate::quant::FloatFormat;
 use crate::simd::{Lanes, PANEL_ROWS, STEP, Simd, Tile, unroll};
@@ -18,16 +18,15 @@ pub struct Panel([[[f32; PANEL_ROWS]; STEP / 8]; 8]);
 
 /// The `step`th step of each of eight rows.
 #[inline(always)]
-fn step_of<F: FloatFormat>(mut rows: [&[u8]; 8], step: usize) -> [&[u8]; 8] {
+fn step_of<'a, F: FloatFormat>(rows: &Eight<'a>, step: usize) -> [&'a [u8]; 8] {
     let start = step * STEP * F::BYTES;
-    let len = (rows[0].len() - start).min(STEP * F::BYTES);
-    for row in &mut rows {
-        *row = &row[start..][..len];
-    }
-    rows
+    let len = (rows.row(0).len() - start).min(STEP * F::BYTES);
+    let mut pieces: [&[u8]; 8] = [&[]; 8];
+    unroll!(row in 8 => pieces[row] = &rows.row(row)[start..][..len]);
+    pieces
 }
 
-/// Calls `visit(index, values)` with every eight values of eight rows that have one length.
+/// Runs `body` on every eight values of eight rows that have one length.
 macro_rules! for_octets {
     ($s:ident, $format:ty, $rows:ident, $ahead:ident, |$octet:ident, $values:ident| $body:block) => {{
         let size = 8 * <$format>::BYTES;
@@ -56,11 +55,11 @@ pub fn stream<S: Simd, F: FloatFormat>(
         #[inline(always)]
         move || {
             let mut ahead = rows.ahead(8, 0);
-            for (group, out) in sums.chunks_exact_mut(8).enumerate() {
+            for (group, out) in sums.chunks_exact_mut(8).take(rows.groups()).enumerate() {
                 let eight = rows.eight(group);
                 let mut sum = s.splat(0.0);
                 for step in 0..rows.row_bytes.div_ceil(STEP * F::BYTES) {
-                    let (pieces, x) = (step_of::<F>(eight, step), &x.get(step)[0]);
+                    let (pieces, x) = (step_of::<F>(&eight, step), &x.get(step)[0]);
                     let mut lanes = [s.splat(0.0); 8];
                     for_octets!(s, F, pieces, ahead, |octet, weights| {
                         let x = s.load(&x[8 * octet..]);
@@ -110,7 +109,7 @@ fn fill<S: Simd, F: FloatFormat>(
         #[inline(always)]
         move || {
             for group in 0..PANEL_ROWS / 8 {
-                let pieces = step_of::<F>(rows.eight(group), step);
+                let pieces = step_of::<F>(&rows.eight(group), step);
                 for_octets!(s, F, pieces, ahead, |octet, weights| {
                     let columns = s.transpose_floats(weights);
                     unroll!(lane in 8 => s.store(columns[lane], &mut panel.0[lane][octet][8 * group..]));

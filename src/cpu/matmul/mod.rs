@@ -3,6 +3,7 @@
 //! One token takes the stream driver, which unpacks weights in registers. More take the tile
 //! driver, which unpacks each step of the panel once and shares it. Both do the same arithmetic.
 
+mod blocks;
 mod floats;
 mod panel;
 mod stream;
@@ -14,6 +15,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
+use self::blocks::Eight;
 use super::activations::Activations;
 use crate::plan::Matrix;
 use crate::quant::{FloatFormat, Format, Shape, Visitor, visit};
@@ -58,20 +60,16 @@ struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    /// A row past the end repeats the last, so that kernels need no case for a short panel.
-    #[inline(always)]
-    fn get(&self, row: usize) -> &'a [u8] {
-        &self.data[(row * self.row_bytes).min(self.data.len() - self.row_bytes)..][..self.row_bytes]
-    }
-
     /// The `group`th eight rows.
     #[inline(always)]
-    fn eight(&self, group: usize) -> [&'a [u8]; 8] {
-        let mut rows = [self.data; 8];
-        for row in 0..8 {
-            rows[row] = self.get(8 * group + row);
-        }
-        rows
+    fn eight(&self, group: usize) -> Eight<'a> {
+        Eight::new(self.data, self.row_bytes, 8 * group)
+    }
+
+    /// The groups of eight that hold some row.
+    #[inline(always)]
+    fn groups(&self) -> usize {
+        (self.data.len() / self.row_bytes).div_ceil(8)
     }
 
     /// A prefetcher that starts `bytes` after `row`, which may be in the next panel.

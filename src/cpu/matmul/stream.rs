@@ -2,11 +2,11 @@
 //!
 //! Each row's block gives one integer sum. Eight of those are completed together, a row to a lane,
 //! so the float arithmetic that follows is the tile driver's exactly.
-#![allow(unsafe_code)]
 
+use super::blocks::Blocks;
 use super::{Ahead, PanelSums, Rows, Steps};
 use crate::cpu::activations::QuantizedStep;
-use crate::quant::{Format, Shape, widen_min_factors};
+use crate::quant::{Format, Keys, Shape, signs};
 use crate::simd::{Simd, unroll};
 
 pub fn multiply<S: Simd, F: Format>(
@@ -19,19 +19,14 @@ pub fn multiply<S: Simd, F: Format>(
         #[inline(always)]
         move || {
             let mut ahead = rows.ahead(8, 0);
-let mut pending = Pending { scales: [s.scales(32, [0; 16]); 8], dots: [s.zero_sum(); 8], mins: [s.zero_sum(); 8] };
-            let groups = (rows.data.len() / rows.row_bytes).div_ceil(8);
-            for (group, out) in sums.chunks_exact_mut(8).take(groups).enumerate() {
+            let mut pending = Pending::new(s);
+            for (group, out) in sums.chunks_exact_mut(8).take(rows.groups()).enumerate() {
                 let eight = rows.eight(group);
                 let mut sum = s.splat(0.0);
-                let blocks_in_step = 8 / F::PARTS;
-                let row_blocks = rows.row_bytes / F::BYTES;
-                for step in 0..row_blocks.div_ceil(blocks_in_step) {
+                for step in 0..rows.row_bytes.div_ceil(F::STEP_BYTES) {
                     let x = &x.get(step)[0];
-                    let first = step * blocks_in_step;
-                    for block in 0..blocks_in_step.min(row_blocks - first) {
-                        let at = (first + block) * F::BYTES;
-                        let blocks = Blocks { rows: &eight, at };
+                    for (block, blocks) in eight.step(step).enumerate() {
+                        let blocks = &blocks;
                         if F::Shape::NESTED {
                             sum = add_nested::<S, F>(s, sum, blocks, x, &mut pending, &mut ahead);
                         } else {
@@ -46,88 +41,90 @@ let mut pending = Pending { scales: [s.scales(32, [0; 16]); 8], dots: [s.zero_su
     );
 }
 
-/// The blocks at one offset of eight rows. A whole block lies at that offset of each.
-#[derive(Clone, Copy)]
-struct Blocks<'a> {
-    rows: &'a [&'a [u8]; 8],
-    at: usize,
-}
-
-impl<'a> Blocks<'a> {
-    #[inline(always)]
-    fn get<F: Format>(self, row: usize) -> &'a [u8] {
-        // SAFETY: `multiply` takes `at` from the number of whole blocks in a row.
-        unsafe { self.rows[row].get_unchecked(self.at..self.at + F::BYTES) }
-    }
-
-    #[inline(always)]
-    fn factors<S: Simd, F: Format>(self, s: S, span: usize) -> S::Floats {
-        let mut bits = [0; 8];
-        unroll!(row in 8 => bits[row] = F::factor(self.get::<F>(row), span));
-        F::widen(s, s.gather_u16(bits))
-    }
-
-    #[inline(always)]
-    fn min_factors<S: Simd, F: Format>(self, s: S) -> S::Floats {
-        let mut bits = [0; 8];
-        unroll!(row in 8 => bits[row] = F::min_factor(self.get::<F>(row)));
-        widen_min_factors::<S, F>(s, s.gather_u16(bits))
-    }
-}
-
 /// What each of eight rows has so far for one nested block.
+#[repr(C, align(32))]
 struct Pending<S: Simd> {
+    keys: [Keys; 8],
+    /// The scales and then the minimums, as `[row % 4][row / 4]`.
+    integers: [[[[u8; 16]; 2]; 4]; 2],
     scales: [S::Scales; 8],
     dots: [S::Sum; 8],
     mins: [S::Sum; 8],
+}
+
+impl<S: Simd> Pending<S> {
+    #[inline(always)]
+    fn new(s: S) -> Self {
+        Self {
+            keys: [[0; _]; 8],
+            integers: Default::default(),
+            scales: [s.scales(32, [0; 16]); 8],
+            dots: [s.zero_sum(); 8],
+            mins: [s.zero_sum(); 8],
+        }
+    }
 }
 
 #[inline(always)]
 fn add_nested<S: Simd, F: Format>(
     s: S,
     sum: S::Floats,
-    blocks: Blocks,
+    blocks: &Blocks<F>,
     x: &QuantizedStep,
-    Pending { scales, dots, mins }: &mut Pending<S>,
+    Pending {
+        keys,
+        integers,
+        scales,
+        dots,
+        mins,
+    }: &mut Pending<S>,
     ahead: &mut Ahead,
 ) -> S::Floats {
     let sub = F::Shape::SUB;
+    // Signs go to the activations, which leaves the magnitudes with no need of a bias.
+    let biased = F::BIAS != 0 && !F::HAS_SIGNS;
     // Scales take long to decode, so they are all ready before any product waits for one.
-    for row in 0..8 {
-        let block = blocks.get::<F>(row);
-        scales[row] = s.scales(sub, F::scales(block));
-        if F::Shape::HAS_MINS {
-            mins[row] = s.dot_sums(sub, F::mins(block), 1, x.int_sums(sub));
-        } else if F::BIAS != 0 {
-            dots[row] = s.dot_sums(sub, F::scales(block), -(F::BIAS as i8), x.int_sums(sub));
-        }
+    if F::SPLITS_SCALES {
+        let turned = blocks.scales(s);
+        unroll!(kind in 1 + usize::from(F::Shape::HAS_MINS) => {
+            let pairs = s.transpose_halves(turned[kind]);
+            unroll!(row in 4 => s.store_bytes(pairs[row], integers[kind][row].as_flattened_mut()));
+        });
     }
+    let [of_scales, of_mins] = std::hint::black_box(&*integers);
+    unroll!(row in 8 => {
+        let own = if F::SPLITS_SCALES { of_scales[row % 4][row / 4] } else { F::scales(s, blocks.get(row)) };
+        F::keys(s, blocks.get(row), &mut keys[row]);
+        scales[row] = s.scales(sub, own);
+        if F::Shape::HAS_MINS {
+            mins[row] = s.dot_sums(sub, of_mins[row % 4][row / 4], 1, x.int_sums(sub));
+        } else if biased {
+            dots[row] = s.dot_sums(sub, own, -(F::BIAS as i8), x.int_sums(sub));
+        }
+    });
     // Keeps them in memory, where reading one costs a load and not a shuffle.
-    let scales = std::hint::black_box(&*scales);
+    let (keys, scales) = std::hint::black_box((&*keys, &*scales));
     for row in 0..8 {
         ahead.advance(F::BYTES);
-        let mut dot = if F::BIAS == 0 {
-            s.zero_sum()
-        } else {
-            dots[row]
-        };
+        let mut dot = if biased { dots[row] } else { s.zero_sum() };
         unroll!(part in 8 => {
-            let pair = [F::codes(s, blocks.get::<F>(row), part), s.load_bytes(&x.codes[32 * part..])];
+            let x = s.load_bytes(&x.codes[32 * part..]);
+            let pair = if F::HAS_SIGNS {
+                [F::codes(s, &keys[row], part), s.negate_bytes(x, signs(&keys[row], part))]
+            } else {
+                [F::codes(s, blocks.get(row), part), x]
+            };
             dot = s.dot_scaled(dot, F::Shape::IS_SIGNED, sub, pair, &scales[row], part);
         });
         dots[row] = dot;
     }
     let dots = s.reduce(*dots);
     let scale = s.splat(x.scales[0]);
-    let sum = s.mul_add(
-        s.to_floats(dots),
-        s.mul(blocks.factors::<S, F>(s, 0), scale),
-        sum,
-    );
+    let sum = s.mul_add(s.to_floats(dots), s.mul(blocks.factors(s, 0), scale), sum);
     if F::Shape::HAS_MINS {
         return s.mul_add(
             s.to_floats(s.reduce(*mins)),
-            s.mul(blocks.min_factors::<S, F>(s), scale),
+            s.mul(blocks.min_factors(s), scale),
             sum,
         );
     }
@@ -139,7 +136,7 @@ fn add_nested<S: Simd, F: Format>(
 fn add_flat<S: Simd, F: Format>(
     s: S,
     mut sum: S::Floats,
-    blocks: Blocks,
+    blocks: &Blocks<F>,
     part: usize,
     x: &QuantizedStep,
     x_part: usize,
@@ -153,15 +150,15 @@ fn add_flat<S: Simd, F: Format>(
             codes = s.and(codes, s.join_u64([first, first, second, second]));
         }
         let mut rows = [codes; 8];
-        unroll!(row in 8 => rows[row] = F::codes(s, blocks.get::<F>(row), part));
+        unroll!(row in 8 => rows[row] = F::codes(s, blocks.get(row), part));
         let mut dots = s.to_floats(s.dot_rows(F::Shape::MAX_CODE, rows, codes));
         let x_sum = s.splat(x.sums(F::Shape::SPAN)[x_part * spans + span]);
         if F::BIAS != 0 {
             dots = s.mul_add(x_sum, s.splat(-f32::from(F::BIAS)), dots);
         }
-        sum = s.mul_add(dots, s.mul(blocks.factors::<S, F>(s, part * spans + span), scale), sum);
+        sum = s.mul_add(dots, s.mul(blocks.factors(s, part * spans + span), scale), sum);
         if F::Shape::HAS_MINS {
-            sum = s.mul_add(blocks.min_factors::<S, F>(s), s.mul(x_sum, scale), sum);
+            sum = s.mul_add(blocks.min_factors(s), s.mul(x_sum, scale), sum);
         }
     });
     sum

@@ -7,7 +7,7 @@ use super::panel::{Panel, panel_bias};
 use super::{Ahead, PanelSums, Rows, Steps};
 use crate::cpu::activations::QuantizedStep;
 use crate::quant::{Format, Shape};
-use crate::simd::{PANEL_ROWS, STEP, Simd, Tile, TileJob, unroll};
+use crate::simd::{PANEL_ROWS, STEP, Simd, Tile, TileJob, TileShape, unroll};
 
 pub fn multiply<S: Simd, F: Format>(
     s: S,
@@ -16,19 +16,17 @@ pub fn multiply<S: Simd, F: Format>(
     panel: &mut Panel,
     sums: &mut [PanelSums],
 ) {
-    let step_bytes = 8 / F::PARTS * F::BYTES;
     let groups: [_; PANEL_ROWS / 8] = std::array::from_fn(|group| rows.eight(group));
     sums.as_flattened_mut().fill(0.0);
-    for (step, start) in (0..rows.row_bytes).step_by(step_bytes).enumerate() {
-        let len = step_bytes.min(rows.row_bytes - start);
+    for (step, start) in (0..rows.row_bytes).step_by(F::STEP_BYTES).enumerate() {
+        let len = F::STEP_BYTES.min(rows.row_bytes - start);
         let parts = len / F::BYTES * F::PARTS;
         // The next panel is fetched evenly over the work, where unpacking eight rows is about a token's worth.
         let share = (PANEL_ROWS * len).div_ceil(groups.len() + sums.len());
         let mut ahead = rows.ahead(PANEL_ROWS, start * PANEL_ROWS);
         for (first, eight) in (0..).step_by(8).zip(&groups) {
             ahead.advance(share);
-            panel.unpack::<S::Base, F>(s.base(), eight, start, len);
-            panel.turn::<S, F::Shape>(s, first, parts, F::BIAS);
+            panel.fill::<S, F>(s, first, eight, start, len);
         }
         let bias = panel_bias::<S::Wide, F::Shape>(F::BIAS);
         add_step::<S, F::Shape>(
@@ -61,14 +59,16 @@ struct Tokens<'a> {
 }
 
 fn add_step<S: Simd, H: Shape>(s: S, step: Step, mut tokens: Tokens) {
-    if const { S::Wide::SHAPE.0 == 4 } {
+    if const { matches!(S::Wide::SHAPE, TileShape::FourByTwo) } {
         add_tiles::<S, H, 4, 2>(s, step, &mut tokens);
         return add_tiles::<S, H, 4, 1>(s, step, &mut tokens);
     }
-    if const { S::Wide::SHAPE.1 == 6 } {
+    if const { matches!(S::Wide::SHAPE, TileShape::TwoBySix) } {
         add_tiles::<S, H, 2, 6>(s, step, &mut tokens);
+        add_tiles::<S, H, 2, 4>(s, step, &mut tokens);
+    } else {
+        add_tiles::<S, H, 1, 4>(s, step, &mut tokens);
     }
-    add_tiles::<S, H, 2, 4>(s, step, &mut tokens);
     add_tiles::<S, H, 2, 2>(s, step, &mut tokens);
     add_tiles::<S, H, 2, 1>(s, step, &mut tokens);
 }

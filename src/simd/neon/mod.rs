@@ -221,6 +221,7 @@ impl<const LEVEL: u8> Simd for Neon<LEVEL> {
             [bytes(values[0], values[1]), bytes(values[2], values[3])]
         };
 
+        fn join_halves(low: [u8; 16], high: [u8; 16]) -> Ints = transmute::<[[u8; 16]; 2], Ints>([low, high]);
         fn join_u64(words: [u64; 4]) -> Ints = transmute::<[u64; 4], Ints>(words);
         fn join_u32(words: [u32; 8]) -> Ints = transmute::<[u32; 8], Ints>(words);
         fn and(a: Ints, b: Ints) -> Ints = both!(vandq_s32, a, b);
@@ -235,6 +236,14 @@ impl<const LEVEL: u8> Simd for Neon<LEVEL> {
         fn field(value: Ints, from: usize, width: usize, to: usize) -> Ints = {
             let (count, mask) = (vdupq_n_s8(to as i8 - from as i8), vdupq_n_u8(((1 << width) - 1) << to));
             both_bytes!(|bytes| vandq_u8(vshlq_u8(bytes, count), mask), value)
+        };
+        fn zip_bytes(low: Ints, high: Ints) -> [Ints; 2] = {
+            let (first, second) = (both_bytes!(vzip1q_u8, low, high), both_bytes!(vzip2q_u8, low, high));
+            [[first[0], second[0]], [first[1], second[1]]]
+        };
+        fn unzip_lanes(first: Ints, second: Ints) -> [Ints; 2] = {
+            let (left, right) = ([first[0], second[0]], [first[1], second[1]]);
+            [both!(vuzp1q_s32, left, right), both!(vuzp2q_s32, left, right)]
         };
         fn shuffle(table: Ints, indices: Ints) -> Ints = both_bytes!(vqtbl1q_u8, table, indices);
 
@@ -273,6 +282,18 @@ impl<const LEVEL: u8> Simd for Neon<LEVEL> {
             }
         }
         columns
+    }
+
+    #[inline(always)]
+    fn transpose_halves(self, [a, b, c, d]: [Ints; 4]) -> [Ints; 4] {
+        let low = self.transpose_4([a[0], b[0], c[0], d[0]]);
+        let high = self.transpose_4([a[1], b[1], c[1], d[1]]);
+        [
+            [low[0], high[0]],
+            [low[1], high[1]],
+            [low[2], high[2]],
+            [low[3], high[3]],
+        ]
     }
 
     /// For `smmla`, each register gets eight values of two rows.

@@ -3,11 +3,11 @@
 use std::arch::aarch64::int32x4_t;
 
 use super::{I8MM, Ints, Neon};
-use crate::simd::{Lanes, Simd, Tile, TileJob, unroll};
+use crate::simd::{Lanes, Simd, Tile, TileJob, TileShape, unroll};
 
 impl<const LEVEL: u8> Tile for Neon<LEVEL> {
-    // Sixteen registers of sums, and eight for the tokens' sub-block, leave eight for rows in flight.
-    const SHAPE: (usize, usize) = (2, 4);
+    // Eight registers each for the totals, a sub-block's products, its activations and rows in flight.
+    const SHAPE: TileShape = TileShape::OneByFour;
     const FLOAT_SUMS: usize = 12;
     const SIGNED: bool = true;
     const PAIRS: bool = false;
