@@ -361,7 +361,8 @@ typedef struct {
 typedef struct {
     uint32_t struct_size;
     uint32_t reserved;
-    /// The most tokens in a passage, without special ones. Default: 0, which is the trained length.
+    /// The most tokens in a passage, without special ones. Default: 0, which is as many as the
+    /// trained length leaves room for.
     size_t max_tokens;
     /// The most tokens that a passage repeats from the one before. Default: 0.
     size_t overlap_tokens;

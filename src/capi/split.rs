@@ -19,7 +19,8 @@ use crate::{Model, SplitOptions};
 pub struct quipu_split_options {
     pub struct_size: u32,
     pub reserved: u32,
-    /// The most tokens in a passage, without special ones. Default: 0, which is the trained length.
+    /// The most tokens in a passage, without special ones. Default: 0, which is as many as the
+    /// trained length leaves room for.
     pub max_tokens: usize,
     /// The most tokens that a passage repeats from the one before. Default: 0.
     pub overlap_tokens: usize,
@@ -34,8 +35,11 @@ growable!(quipu_split_options {
 impl quipu_split_options {
     fn convert(&self, model: &Model) -> Result<SplitOptions> {
         sized::check_reserved::<Self>(self.reserved)?;
+        let tokenizer = model.tokenizer()?;
+        let special = usize::from(tokenizer.adds_bos()) + usize::from(tokenizer.adds_eos());
+        let room = model.trained_context_len().saturating_sub(special);
         Ok(SplitOptions {
-            max_tokens: given(self.max_tokens).unwrap_or(model.trained_context_len()),
+            max_tokens: given(self.max_tokens).unwrap_or(room),
             overlap_tokens: self.overlap_tokens,
         })
     }

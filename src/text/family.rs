@@ -119,6 +119,10 @@ impl Family {
             Self::Gemma4 { .. } => (true, eos.unwrap_or(false)),
             // llama.cpp does not read the keys for BERT, so nothing has kept them right.
             Self::WordPiece(_) => (true, true),
+            // Early XLM-R files lack the keys, and would be pooled at their first word.
+            Self::Unigram { .. } if metadata.optional("general.architecture")? == Some("bert") => {
+                (true, true)
+            }
             Self::Unigram { .. } => unless_stated(false, true),
         })
     }

@@ -27,7 +27,11 @@ impl PreTokenizer {
             return named(name)
                 .ok_or_else(|| error!(InvalidArgument, "unknown pre-tokenizer {}", quoted(name)));
         }
-        let name = metadata.optional::<&str>(KEY)?.ok_or_else(|| {
+        // Qwen1.5's files are older than the key, and all had one rule.
+        let implied = metadata
+            .optional::<&str>("general.architecture")?
+            .filter(|&family| family == "qwen2");
+        let name = metadata.optional::<&str>(KEY)?.or(implied).ok_or_else(|| {
             error!(
                 Unsupported,
                 "the file has a BPE vocabulary but no {KEY} to say how its text is split: \

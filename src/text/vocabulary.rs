@@ -178,6 +178,8 @@ impl Vocabulary {
                     true
                 }
                 "<|fim_pad|>" | "<|repo_name|>" | "<|file_sep|>" => true,
+                // Gemma 4's files type it as text when they name the end of a turn as their end token.
+                "<eos>" if self.bos_is(b"<bos>") => true,
                 // These could be ordinary text: Qwen and Gemma have HTML's `</s>`. Where `<s>` starts a
                 // text, as in Phi-3, it is a marker even if the file types it as user-defined.
                 "</s>" | "<eos>" | "<EOT>" | "_<EOT>" | "[EOT]" | "[EOS]" | "<fim_pad>"

@@ -36,6 +36,7 @@ fn each_argument_and_each_line_of_a_file_gets_a_json_array() {
     let sandbox = sandbox();
     sandbox.write("a.txt", "\u{feff}one\r\n\r\ntwo\r\n");
     sandbox.write("empty.txt", "");
+    sandbox.write("blank.txt", "\n");
     for (flags, texts) in [
         (r"-p one\ntwo", &["one\ntwo"][..]),
         ("-p one -p two -ub 1 -t 2 -np 4", &["one", "two"]),
@@ -45,6 +46,7 @@ fn each_argument_and_each_line_of_a_file_gets_a_json_array() {
             &["one", "", "two", "one", "", "two"],
         ),
         ("-f empty.txt", &[]),
+        ("-f blank.txt", &[""]),
         ("-f a.txt --embd-separator=", &["one\n\ntwo"]),
         (r"-f a.txt --embd-separator \n\n", &["one", "two"]),
         ("-p a<#>é<#> --embd-separator <#>", &["a", "é", ""]),

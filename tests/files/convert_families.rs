@@ -108,6 +108,25 @@ fn experts_may_be_stored_one_by_one_or_fused() {
 }
 
 #[test]
+fn mistral_keeps_a_window_that_a_text_can_reach() {
+    for (class, window, expected) in [
+        ("Mistral", 8, Some("8")),
+        ("Mistral", 512, None),
+        ("Llama", 8, None),
+    ] {
+        let mut checkpoint = Checkpoint::new();
+        checkpoint.configure(
+            json!({"architectures": [format!("{class}ForCausalLM")], "sliding_window": window}),
+        );
+        let settings = settings(&checkpoint.convert(F32).unwrap());
+        assert_eq!(
+            settings.get("attention.sliding_window").map(String::as_str),
+            expected
+        );
+    }
+}
+
+#[test]
 fn gemma3_reads_both_spellings_and_every_wrapper() {
     let mut older = Checkpoint::gemma();
     older.configure(json!({

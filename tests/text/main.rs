@@ -4,6 +4,7 @@ mod bad_vocabularies;
 mod byte_level;
 mod conformance;
 mod gemma4;
+mod older_files;
 mod passages;
 mod prompts;
 mod sentencepiece;

@@ -16,6 +16,8 @@ pub const NO_TEXT: &str = "there is no text: give -f FILE, -p TEXT or --stdin";
 pub enum LineEnds {
     /// Every carriage return and line feed stays.
     Exact,
+    /// Lines end in `\n`.
+    Unix,
     /// Lines end in `\n`, and the file's last line end is dropped, as llama.cpp drops it.
     Plain,
 }
@@ -98,7 +100,7 @@ pub fn read_file(path: &Path, line_ends: LineEnds) -> Result<String> {
     if !text.contains('\n') {
         text = text.replace('\r', "\n");
     }
-    if text.ends_with('\n') {
+    if line_ends == LineEnds::Plain && text.ends_with('\n') {
         text.pop();
     }
     Ok(text)

@@ -164,7 +164,7 @@ pub struct PassArgs {
     #[arg(long, alias = "ub", value_name = "N", default_value_t = DEFAULT_UBATCH)]
     #[arg(value_parser = positive)]
     ubatch_size: usize,
-    /// Threads for generation [default: the physical cores]
+    /// Threads for generation [default: the physical cores, without little ones]
     #[arg(short, long, value_name = "N", value_parser = count_or_zero)]
     threads: Option<usize>,
     /// Threads for prompts [default: as -t]

@@ -52,6 +52,7 @@ impl Embedder {
                  choose a pooling to embed with it anyway"
             )
         })?;
+        warn_of_flawed_file(model, pooling, plan.pooler.dense.len());
         let asked = options.token_limit.unwrap_or(DEFAULT_TOKEN_LIMIT);
         ensure!(
             asked > 0,
@@ -305,5 +306,21 @@ impl fmt::Debug for Embedder {
             .field("pooling", &self.pooling)
             .field("token_limit", &self.token_limit)
             .finish_non_exhaustive()
+    }
+}
+
+/// Some published files run, but give other vectors than the model that they were made from.
+fn warn_of_flawed_file(model: &Model, pooling: Pooling, dense_layers: usize) {
+    let is_closed = model
+        .tokenizer()
+        .is_ok_and(|tokenizer| tokenizer.adds_eos());
+    match model.architecture() {
+        "gemma-embedding" if dense_layers == 0 => log::warn!(
+            "the file lacks EmbeddingGemma's dense layers, so its vectors are not those of sentence-transformers: convert the model again"
+        ),
+        "qwen3" if pooling == Pooling::Last && !is_closed => log::warn!(
+            "the file adds no end token to a text, which Qwen3-Embedding pools at: convert the model again"
+        ),
+        _ => {}
     }
 }

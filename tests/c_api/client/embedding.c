@@ -156,6 +156,12 @@ void splitting(void) {
     OK(quipu_split(model, NULL, 0, NULL, NULL, NULL, 0, &count, &error));
     CHECK(count == 0);
 
+    // By default, two special tokens leave 254 of the trained 256.
+    char digits[255];
+    memset(digits, '1', sizeof digits);
+    OK(quipu_split(model, digits, sizeof digits, NULL, starts, ends, 4, &count, &error));
+    CHECK(count == 2 && ends[0] == 254);
+
     // Two special tokens and a prefix of two leave four of the eight.
     OK(quipu_embedder_split(embedder, STORY, NULL, NULL, starts, ends, 4, &count, &error));
     CHECK(count == 2 && ends[0] == 6);

@@ -45,7 +45,7 @@ pub struct Args {
     /// Tokens already in the context when a test starts
     #[arg(short = 'd', long, value_name = "LIST", default_value = "0")]
     n_depth: Vec<List>,
-    /// Thread counts [default: the physical cores]
+    /// Thread counts [default: the physical cores, without little ones]
     #[arg(short, long, value_name = "LIST")]
     threads: Vec<List>,
     /// Tokens in a decode call, which ends with logits [default: 2048]

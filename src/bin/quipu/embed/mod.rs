@@ -161,7 +161,7 @@ impl Args {
         let line_ends = if self.split.is_some() {
             LineEnds::Exact
         } else {
-            LineEnds::Plain
+            LineEnds::Unix
         };
         let arguments = (1..)
             .zip(&self.text.prompt)
@@ -222,6 +222,7 @@ impl Args {
         if *is_file && text.is_empty() {
             return Ok(Vec::new());
         }
+        let text = text.strip_suffix('\n').filter(|_| *is_file).unwrap_or(text);
         let is_in_lines = *is_file || self.embd_output_format.is_some();
         let separator = separator.unwrap_or(if is_in_lines { "\n" } else { "" });
         let ends = (!separator.is_empty()).then(|| text.match_indices(separator).map(|(at, _)| at));

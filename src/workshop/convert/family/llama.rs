@@ -15,7 +15,6 @@ const SCALINGS: &[&str] = &["default", "dynamic", "linear", "yarn", "llama3"];
 pub(super) fn llama(config: &Config, layout: &mut Layout) -> Result<()> {
     let config = &config.with_defaults(json!({"max_position_embeddings": 2048}));
     let shape = Shape::like_llama(config, SCALINGS, layout)?;
-    warn_of_window(config, layout)?;
     layers(&shape, Need::IfStored, None, layout);
     Ok(())
 }
@@ -26,7 +25,9 @@ pub(super) fn mistral(config: &Config, layout: &mut Layout) -> Result<()> {
         "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 8,
         "max_position_embeddings": 131_072, "sliding_window": 4096,
     });
-    llama(&config.with_defaults(defaults), layout)
+    let config = &config.with_defaults(defaults);
+    llama(config, layout)?;
+    describe_window(config, layout)
 }
 
 pub(super) fn mixtral(config: &Config, layout: &mut Layout) -> Result<()> {
@@ -35,7 +36,7 @@ pub(super) fn mixtral(config: &Config, layout: &mut Layout) -> Result<()> {
         "rope_theta": 1e6, "num_local_experts": 8, "num_experts_per_tok": 2,
     }));
     let shape = Shape::like_llama(config, SCALINGS, layout)?;
-    warn_of_window(config, layout)?;
+    describe_window(config, layout)?;
     let count = config.spelling(["num_experts", "num_local_experts"]);
     let experts = Experts::read(
         config,
@@ -98,14 +99,15 @@ pub(super) fn smollm3(config: &Config, layout: &mut Layout) -> Result<()> {
     Ok(())
 }
 
-/// Mistral 7B has a window, and is exact without it for as long as most texts are.
-fn warn_of_window(config: &Config, layout: &Layout) -> Result<()> {
+/// Mistral 7B v0.1 has a window, which llama.cpp does without.
+fn describe_window(config: &Config, layout: &mut Layout) -> Result<()> {
     let window = config.size_or_zero("sliding_window")?;
     if (1..config.context()?).contains(&window) {
-        log::warn!(
-            "GGUF's {} family has no sliding window: past {window} tokens, results will differ from the original's",
-            layout.architecture
-        );
+        layout.count("attention.sliding_window", window);
+        let sliding = config.layers_of("sliding_attention", |_| true)?;
+        if sliding.contains(&false) {
+            layout.flags("attention.sliding_window_pattern", &sliding);
+        }
     }
     Ok(())
 }
