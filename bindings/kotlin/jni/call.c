@@ -126,3 +126,16 @@ jfloatArray finish_floats(Call *call, const float *floats, size_t count) {
     finish(call);
     return array;
 }
+
+quipu_bool forward_progress(void *user_data, float fraction) {
+    const Progress *progress = user_data;
+    Call *call = progress->call;
+    JNIEnv *env = call->env;
+    if (call->threw) return false;
+    jmethodID report =
+        (*env)->GetStaticMethodID(env, call->native, "report", "(Lquipu/ProgressListener;F)Z");
+    const jvalue arguments[] = {{.l = progress->listener}, {.f = fraction}};
+    bool go_on = report && (*env)->CallStaticBooleanMethodA(env, call->native, report, arguments);
+    call->threw = (*env)->ExceptionCheck(env);
+    return go_on && !call->threw;
+}

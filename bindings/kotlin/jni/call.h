@@ -117,6 +117,14 @@ Span copy_floats(Call *call, jfloatArray array);
 // NULL, with an exception pending, if the Java heap has no room.
 jbyteArray new_bytes(JNIEnv *env, const void *data, size_t len);
 
+typedef struct {
+    Call *call;
+    jobject listener;
+} Progress;
+
+// A quipu_progress_callback, whose data is a Progress.
+quipu_bool forward_progress(void *user_data, float fraction);
+
 // Each frees the call's memory, and throws its failure if it has one.
 void finish(Call *call);
 jlong finish_handle(Call *call, const void *handle);

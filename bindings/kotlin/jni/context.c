@@ -78,7 +78,7 @@ NATIVE(void, decodeMany, jlong context, jbyteArray bytes) {
     Span sequences = get_array(record, "sequences", sizeof(quipu_sequence));
     List tokens = get_list(call, record, "tokens", sizeof(quipu_token));
     TRY(quipu_decode_many, POINTER(context), sequences.data,
-        (const quipu_token *const *)tokens.items, tokens.lens, tokens.count);
+        (const quipu_token *const *)tokens.items, tokens.lens, tokens.count, NULL);
     finish(call);
 }
 

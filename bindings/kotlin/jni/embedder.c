@@ -34,10 +34,12 @@ NATIVE(jbyteArray, embedderInfo, jlong embedder) {
     return finish_record(call);
 }
 
-NATIVE(jbyteArray, embed, jlong embedder, jbyteArray bytes) {
+NATIVE(jbyteArray, embed, jlong embedder, jbyteArray bytes, jobject listener) {
     BEGIN;
     Span record = copy_bytes(call, bytes);
     quipu_embed_options options = read_embed_options(record);
+    options.progress = listener ? forward_progress : NULL;
+    options.progress_user_data = &(Progress){call, listener};
     List texts = get_list(call, record, "texts", 1);
     quipu_embedder_info info = {0};
     TRY(quipu_embedder_get_info, POINTER(embedder), &info, sizeof info);

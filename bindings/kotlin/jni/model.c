@@ -1,24 +1,6 @@
 // Loading models and adapters, and what a model tells.
 #include "options.h"
 
-typedef struct {
-    Call *call;
-    jobject listener;
-} Progress;
-
-static quipu_bool forward_progress(void *user_data, float fraction) {
-    const Progress *progress = user_data;
-    Call *call = progress->call;
-    JNIEnv *env = call->env;
-    if (call->threw) return false;
-    jmethodID report =
-        (*env)->GetStaticMethodID(env, call->native, "report", "(Lquipu/ProgressListener;F)Z");
-    const jvalue arguments[] = {{.l = progress->listener}, {.f = fraction}};
-    bool go_on = report && (*env)->CallStaticBooleanMethodA(env, call->native, report, arguments);
-    call->threw = (*env)->ExceptionCheck(env);
-    return go_on && !call->threw;
-}
-
 // A path, or else parts of open files.
 typedef struct {
     Span path;
@@ -114,7 +96,7 @@ NATIVE(jbyteArray, modelMetadata, jlong model, jbyteArray key, jint index) {
 NATIVE(jbyteArray, modelIdentity, jlong model) {
     BEGIN;
     uint8_t identity[QUIPU_IDENTITY_LEN] = {0};
-    TRY(quipu_model_identity, POINTER(model), identity);
+    TRY(quipu_model_get_identity, POINTER(model), identity);
     return finish_bytes(call, identity, sizeof identity);
 }
 
@@ -133,6 +115,14 @@ NATIVE(jintArray, tokenize, jlong model, jbyteArray bytes, jbyteArray settings) 
     GET_INTEGER(options, add_special, quipu_bool);
     GET_INTEGER(options, parse_special, quipu_bool);
     RETURN_TOKENS(text.len, quipu_tokenize, POINTER(model), text.data, text.len, &options)
+}
+
+NATIVE(jbyteArray, tokenBytes, jlong model, jint token) {
+    BEGIN;
+    const uint8_t *bytes = NULL;
+    size_t len = 0;
+    TRY(quipu_token_get_bytes, POINTER(model), (quipu_token)token, &bytes, &len);
+    return finish_bytes(call, bytes, len);
 }
 
 NATIVE(jboolean, tokenEndsGeneration, jlong model, jint token) {
@@ -165,7 +155,7 @@ NATIVE(jlong, adapterLoad, jlong model, jbyteArray from) {
 NATIVE(jbyteArray, adapterIdentity, jlong adapter) {
     BEGIN;
     uint8_t identity[QUIPU_IDENTITY_LEN] = {0};
-    TRY(quipu_adapter_identity, POINTER(adapter), identity);
+    TRY(quipu_adapter_get_identity, POINTER(adapter), identity);
     return finish_bytes(call, identity, sizeof identity);
 }
 

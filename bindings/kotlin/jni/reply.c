@@ -45,10 +45,11 @@ static void put_summary(Call *call, const quipu_reply *reply) {
     PUT_INTEGER(summary, answer_cache_status);
 }
 
-NATIVE(jbyteArray, replyNext, jlong reply) {
+// NULL if there is no event yet, or one from a newer library.
+NATIVE(jbyteArray, replyNext, jlong reply, jboolean waits) {
     BEGIN;
     quipu_event event = {0};
-    TRY(quipu_reply_next, POINTER(reply), QUIPU_NO_LIMIT, &event, sizeof event);
+    TRY(quipu_reply_next, POINTER(reply), waits ? QUIPU_NO_LIMIT : 0, &event, sizeof event);
     PUT_INTEGER(event, kind);
     switch (event.kind) {
     case QUIPU_EVENT_PROGRESS:
@@ -72,6 +73,9 @@ NATIVE(jbyteArray, replyNext, jlong reply) {
     case QUIPU_EVENT_DONE:
         put_summary(call, POINTER(reply));
         break;
+    default:
+        finish(call);
+        return NULL;
     }
     return finish_record(call);
 }

@@ -27,6 +27,10 @@ fun embeddingTests() {
             )
             assertEquals(emptyList(), embedder.embed(emptyList()))
             assertStatus(Status.INVALID_ARGUMENT) { embedder.embed("a", EmbedOptions { dimensions = 65 }) }
+            val heard = ArrayList<Float>()
+            embedder.assertGives("default.vectors", EmbedOptions { progress = ProgressListener(heard::add) })
+            assertEquals(listOf(0f, 1f), heard)
+            assertStatus(Status.CANCELLED) { embedder.embed("a", EmbedOptions { progress = ProgressListener { false } }) }
             embedder.setGpu(GpuOptions())
             assertNotNull(embedder.placement.reason)
             embedder.releaseGpu()

@@ -17,6 +17,8 @@ fun tokenTests() {
         assertContentEquals(intArrayOf(269) + HELLO_WORLD, tiny.tokenize("hello world"))
         assertContentEquals(intArrayOf(269), tiny.tokenize(""))
         assertContentEquals(intArrayOf(271), tiny.tokenize("<|im_end|>", addSpecial = false, parseSpecial = true))
+        assertEquals(" world", tiny.tokenBytes(268).decodeToString())
+        assertStatus(Status.INVALID_ARGUMENT) { tiny.tokenBytes(272) }
         assertTrue(tiny.endsGeneration(271) && !tiny.endsGeneration(-1))
 
         val text = "$AWKWARD\u0000!"

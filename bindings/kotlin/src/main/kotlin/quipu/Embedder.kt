@@ -17,7 +17,7 @@ public class Embedder(model: Model, options: EmbedderOptions = EmbedderOptions()
             handle.useWith({
                 options.write(this)
                 texts("texts", texts)
-            }, Native::embed),
+            }) { embedder, record -> Native.embed(embedder, record, options.progress) },
         )
         val vectors = result.floats("vectors")
         val tokenCounts = result.longs("token_counts")
@@ -134,6 +134,9 @@ public class EmbedOptions(configure: EmbedOptions.() -> Unit = {}) {
 
     /** Cuts a text that is past the token limit, which is otherwise [Status.CONTEXT_FULL]. */
     public var truncate: Boolean = false
+
+    /** Hears of each pass through the model, and may cancel the call. */
+    public var progress: ProgressListener? = null
 
     init {
         configure()

@@ -38,14 +38,13 @@ public abstract class Event private constructor() {
     }
 }
 
-/** Null for a kind from a newer library. */
-internal fun readEvent(record: Record): Event? = when (record.int("kind")) {
+internal fun readEvent(record: Record): Event = when (record.int("kind")) {
     Header.EVENT_PROGRESS -> Event.Progress(record)
     Header.EVENT_TEXT -> Event.Text(record)
     Header.EVENT_REASONING -> Event.Reasoning(record)
     Header.EVENT_TOOL_CALL -> Event.ToolCall(record)
     Header.EVENT_DONE -> Event.Done(record)
-    else -> null
+    else -> error("the glue gave an event of an unknown kind")
 }
 
 /** A token of a reply. It has a [logProbability], and the [likeliest] tokens in its place, if the request asked. */

@@ -47,6 +47,9 @@ public class Model private constructor(pointer: Long) : AutoCloseable {
             flag("parse_special", parseSpecial)
         }) { model, options -> Native.tokenize(model, text.utf8(), options) }
 
+    /** The bytes that [token] stands for, which may be part of a character. */
+    public fun tokenBytes(token: Int): ByteArray = handle.use { Native.tokenBytes(it, token) }
+
     /** Whether the model ends its reply with [token]. */
     public fun endsGeneration(token: Int): Boolean = handle.use { Native.tokenEndsGeneration(it, token) }
 

@@ -32,6 +32,7 @@ internal object Native {
     @JvmStatic external fun modelIdentity(model: Long): ByteArray
     @JvmStatic external fun modelSampling(model: Long): ByteArray
     @JvmStatic external fun tokenize(model: Long, text: ByteArray, options: ByteArray): IntArray
+    @JvmStatic external fun tokenBytes(model: Long, token: Int): ByteArray
     @JvmStatic external fun tokenEndsGeneration(model: Long, token: Int): Boolean
     @JvmStatic external fun renderTemplate(model: Long, template: ByteArray?, variables: ByteArray): ByteArray
     @JvmStatic external fun modelFree(model: Long)
@@ -88,7 +89,7 @@ internal object Native {
     @JvmStatic external fun detokenizerFree(detokenizer: Long)
 
     @JvmStatic external fun submit(context: Long, prompt: IntArray, options: ByteArray): Long
-    @JvmStatic external fun replyNext(reply: Long): ByteArray
+    @JvmStatic external fun replyNext(reply: Long, waits: Boolean): ByteArray?
     @JvmStatic external fun replyCancel(reply: Long)
     @JvmStatic external fun replyPause(reply: Long)
     @JvmStatic external fun replyResume(reply: Long)
@@ -129,7 +130,7 @@ internal object Native {
 
     @JvmStatic external fun embedderCreate(model: Long, options: ByteArray): Long
     @JvmStatic external fun embedderInfo(embedder: Long): ByteArray
-    @JvmStatic external fun embed(embedder: Long, textsAndOptions: ByteArray): ByteArray
+    @JvmStatic external fun embed(embedder: Long, textsAndOptions: ByteArray, listener: ProgressListener?): ByteArray
     @JvmStatic external fun embedderSplit(embedder: Long, text: ByteArray, options: ByteArray): ByteArray
     @JvmStatic external fun embedderSetAdapters(embedder: Long, adapters: ByteArray)
     @JvmStatic external fun embedderFree(embedder: Long)

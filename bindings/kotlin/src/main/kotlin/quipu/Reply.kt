@@ -1,21 +1,25 @@
 package quipu
 
 import java.util.concurrent.atomic.AtomicBoolean
+import kotlinx.coroutines.CancellationException
 import kotlinx.coroutines.Dispatchers
 import kotlinx.coroutines.ExperimentalCoroutinesApi
 import kotlinx.coroutines.NonCancellable
-import kotlinx.coroutines.channels.Channel
-import kotlinx.coroutines.channels.SendChannel
+import kotlinx.coroutines.async
 import kotlinx.coroutines.coroutineScope
+import kotlinx.coroutines.delay
 import kotlinx.coroutines.flow.Flow
 import kotlinx.coroutines.flow.flow
 import kotlinx.coroutines.flow.mapNotNull
-import kotlinx.coroutines.launch
 import kotlinx.coroutines.withContext
 
 // A paused reply holds a thread for as long as it waits. These do not count among the app's 64 for IO.
 @OptIn(ExperimentalCoroutinesApi::class)
 private val waiting = Dispatchers.IO.limitedParallelism(Int.MAX_VALUE)
+
+// Waiting for an event wakes two threads, and each can hold up one that computes. So the events of a fast
+// reply are left to gather for a frame.
+private const val GATHER_MILLISECONDS = 16L
 
 /**
  * A reply that has started. Read it once, through [events], [text] or [await], from any dispatcher.
@@ -36,16 +40,10 @@ public class Reply internal constructor(
         check(!isRead.getAndSet(true)) { "a reply can be read only once" }
         val reply = handle.acquireOpen()
         try {
-            coroutineScope {
-                val pulled = Channel<Event>(Channel.BUFFERED)
-                launch(waiting) { pull(reply, pulled) }
-                try {
-                    for (event in pulled) emit(event)
-                } finally {
-                    // The scope waits for the pull, which nothing else can wake.
-                    this@Reply.cancel()
-                }
-            }
+            do {
+                val event = readEvent(Record(next(reply)))
+                emit(event)
+            } while (event !is Event.Done)
         } finally {
             close()
             // The last release waits for the library's thread.
@@ -77,15 +75,23 @@ public class Reply internal constructor(
         handle.close()
     }
 
-    // An error goes through the channel, so that it comes after the events before it.
-    private suspend fun pull(reply: Long, into: SendChannel<Event>) {
-        val outcome = runCatching {
-            do {
-                val event = readEvent(Record(Native.replyNext(reply)))
-                if (event != null) into.send(event)
-            } while (event !is Event.Done)
+    private suspend fun next(reply: Long): ByteArray {
+        while (true) {
+            Native.replyNext(reply, waits = false)?.let { return it }
+            delay(GATHER_MILLISECONDS)
+            (Native.replyNext(reply, waits = false) ?: waitForEvent(reply))?.let { return it }
         }
-        into.close(outcome.exceptionOrNull())
+    }
+
+    private suspend fun waitForEvent(reply: Long): ByteArray? = coroutineScope {
+        val pull = async(waiting) { Native.replyNext(reply, waits = true) }
+        try {
+            pull.await()
+        } catch (cancellation: CancellationException) {
+            // The scope waits for the pull, which nothing else can wake.
+            this@Reply.cancel()
+            throw cancellation
+        }
     }
 }
 
