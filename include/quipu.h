@@ -18,8 +18,9 @@
 //            the length does not count.
 // Structs.   Each starts with its size, and later versions only append fields. Set one up with its
 //            _init function, passing sizeof, then change what you need. NULL options mean the
-//            defaults, and so do the fields missing from an older, shorter struct. Fields that
-//            this library does not know, and `reserved` ones, must be zero.
+//            defaults (for a sampler, the model's own), and so do the fields missing from an older,
+//            shorter struct. Fields that this library does not know, and `reserved` ones, must be
+//            zero.
 // Threads.   No handle is tied to a thread. Where a function says "one thread at a time", a second
 //            such call on the handle does not wait, and gets QUIPU_ERROR_BUSY.
 // Floats.    A call works in the default floating-point mode (round to nearest, subnormals kept, no
@@ -746,7 +747,7 @@ typedef struct {
 /// Options for quipu_answer_cache_open. In every field, 0 asks for the default.
 typedef struct {
     uint32_t struct_size;
-    /// Does not make a file that is missing. Default: false.
+    /// A missing file is QUIPU_ERROR_IO, and is not made. Default: false.
     quipu_bool must_exist;
     /// The answers that have gone unused for longest make room. Default: 64 MiB.
     uint64_t max_bytes;
@@ -824,6 +825,9 @@ typedef struct {
     quipu_bool normalize;
     /// Cuts a text that is past the token limit, and keeps its closing token. Default: false.
     quipu_bool truncate;
+    /// It is called before each pass through the model, and at the end. Default: none.
+    quipu_progress_callback progress;
+    void *progress_user_data;
 } quipu_embed_options;
 
 /// Options for quipu_split and quipu_embedder_split.
@@ -1278,7 +1282,9 @@ quipu_status quipu_model_get_info(const quipu_model *model,
 /// Writes QUIPU_IDENTITY_LEN bytes that stand for the model's contents: a hash of its metadata, its
 /// table of tensors and samples spread through every tensor. Its path and parts make no difference.
 /// The first call reads a few kilobytes of each tensor. Any thread may call this.
-quipu_status quipu_model_identity(const quipu_model *model, uint8_t *identity, quipu_error **error);
+quipu_status quipu_model_get_identity(const quipu_model *model,
+                                      uint8_t *identity,
+                                      quipu_error **error);
 
 /// Brings the weights in from the disk, so that the first pass does not wait for them. `progress`
 /// may be NULL. Any thread may call this, even while the model's contexts are working.
@@ -1570,6 +1576,15 @@ quipu_status quipu_detokenizer_finish(quipu_detokenizer *detokenizer,
 /// Frees a detokenizer and its text. Any thread may call this.
 void quipu_detokenizer_free(quipu_detokenizer *detokenizer);
 
+/// Lends the bytes that one token stands for, as for showing log-probabilities. They may be part of a
+/// character, and no NUL follows them. A special token gives its marker. They last until you free the
+/// model's handle. Any thread may call this.
+quipu_status quipu_token_get_bytes(const quipu_model *model,
+                                   quipu_token token,
+                                   const uint8_t **bytes,
+                                   size_t *len,
+                                   quipu_error **error);
+
 /// Whether the model ends its reply with this token. It is false for a NULL model and for a token
 /// outside the vocabulary. Any thread may call this.
 quipu_bool quipu_token_ends_generation(const quipu_model *model, quipu_token token);
@@ -1616,12 +1631,14 @@ quipu_status quipu_context_get_tokens(const quipu_context *context,
 
 /// As quipu_decode, for `sequence_count` different sequences, of which `parallel` go through the
 /// model together. `tokens[i]` has the `token_counts[i]` tokens for `sequences[i]`. Either all are
-/// taken or none. Each sequence keeps the logits after its last token: select it to sample.
+/// taken or none. Each sequence keeps the logits after its last token: select it to sample. With
+/// more than one sequence, `logits_rows` must be 0 or 1.
 quipu_status quipu_decode_many(quipu_context *context,
                                const quipu_sequence *sequences,
                                const quipu_token *const *tokens,
                                const size_t *token_counts,
                                size_t sequence_count,
+                               const quipu_decode_options *options,
                                quipu_error **error);
 
 /// Makes room in the selected sequence by dropping at least `drop_count` tokens after its first
@@ -1652,10 +1669,13 @@ quipu_status quipu_context_save_memory(quipu_context *context,
 
 /// Replaces the selected sequence with a saved one, which then goes on with the same logits.
 ///
-/// A state from another model, adapters, cache type or RoPE setting is
-/// QUIPU_ERROR_INVALID_ARGUMENT, and one from another version of the library
-/// QUIPU_ERROR_UNSUPPORTED. A damaged one is QUIPU_ERROR_TRUNCATED or QUIPU_ERROR_MALFORMED. One
-/// thread at a time may use the context.
+/// A state from another model, adapters, cache type, RoPE setting or number of GPU layers is
+/// QUIPU_ERROR_INVALID_ARGUMENT. A damaged one is QUIPU_ERROR_TRUNCATED or QUIPU_ERROR_MALFORMED, and
+/// one in a later format QUIPU_ERROR_UNSUPPORTED.
+///
+/// If another version of the library saved it, only the model and adapters must be the same. Its
+/// tokens are then computed again as by quipu_decode, which a paused context refuses with
+/// QUIPU_ERROR_BUSY. One thread at a time may use the context.
 quipu_status quipu_context_restore(quipu_context *context,
                                    const char *path,
                                    size_t path_len,
@@ -2047,7 +2067,8 @@ void quipu_embed_options_init(quipu_embed_options *options, size_t size);
 /// `token_counts` may be NULL. Otherwise it receives, for each text, how many tokens were computed.
 /// A call that fails writes to neither buffer.
 ///
-/// It works on your thread until it is done. One thread at a time may use the embedder.
+/// It works on your thread until it is done, or `progress` cancels it. One thread at a time may use
+/// the embedder.
 quipu_status quipu_embed(quipu_embedder *embedder,
                          const char *const *texts,
                          const size_t *text_lens,
@@ -2147,10 +2168,10 @@ quipu_status quipu_adapter_load_descriptors(const quipu_model *model,
                                             quipu_adapter **adapter,
                                             quipu_error **error);
 
-/// As quipu_model_identity, for an adapter.
-quipu_status quipu_adapter_identity(const quipu_adapter *adapter,
-                                    uint8_t *identity,
-                                    quipu_error **error);
+/// As quipu_model_get_identity, for an adapter.
+quipu_status quipu_adapter_get_identity(const quipu_adapter *adapter,
+                                        uint8_t *identity,
+                                        quipu_error **error);
 
 /// Replaces the context's adapters with these, which were loaded for its model. A count of 0 goes
 /// back to the model alone. Each adapter's change is multiplied by its scale, and NULL `scales`

@@ -80,13 +80,16 @@ pub use sample::{
     Constraint, Grammar, LogProbability, Mirostat, Sampler, SamplerOptions, log_probabilities,
 };
 pub use simd::{Isa, cpu_features};
-pub use text::StopStrings;
 pub use text::{
     ChatTemplate, Detokenizer, EncodeOptions, Message, Prompt, PromptOptions, SplitOptions,
     Tokenizer, Tool, ToolCall,
 };
+pub use text::{StopStrings, count_json_values};
 #[cfg(feature = "quantize")]
 pub use workshop::quantize::{Mix, Quantization, QuantizeOptions, TensorRule};
+
+/// For a [`Tool`]'s schema and a template's variables.
+pub use serde_json;
 
 /// A token's index in the model's vocabulary.
 pub type Token = u32;

@@ -26,7 +26,7 @@ public:
         });
     }
 
-    Result<Identity> identity() const { return detail::identity_of(quipu_adapter_identity, *this); }
+    Result<Identity> identity() const { return detail::identity_of(quipu_adapter_get_identity, *this); }
 };
 
 /// Refers to an adapter, as in `context.set_adapters({style, {domain, 0.5f}})`.

@@ -107,7 +107,7 @@ public:
         }
         const detail::Ragged<Token> added(rows);
         return detail::call(quipu_decode_many, *this, sequences.data(), added.starts.data(),
-                            added.lens.data(), batch.size());
+                            added.lens.data(), batch.size(), nullptr);
     }
     /// Chooses the token that follows the last one. Decode it to go on.
     Result<Token> sample(Sampler &sampler) const {

@@ -44,6 +44,7 @@ struct EmbedOptions {
     bool normalize = true;
     /// Cuts a text that is past the token limit, which is otherwise an error.
     bool truncate = false;
+    ProgressCallback progress{};
 };
 
 struct Embeddings {
@@ -96,6 +97,8 @@ struct NativeEmbedOptions : Options<quipu_embed_options> {
         c.dimensions = options.dimensions;
         c.normalize = options.normalize;
         c.truncate = options.truncate;
+        c.progress = forwarder(options.progress);
+        c.progress_user_data = const_cast<ProgressCallback *>(&options.progress);
     }
 };
 

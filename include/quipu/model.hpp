@@ -164,7 +164,7 @@ public:
                              static_cast<Pooling>(c.pooling)};
         });
     }
-    Result<Identity> identity() const { return detail::identity_of(quipu_model_identity, *this); }
+    Result<Identity> identity() const { return detail::identity_of(quipu_model_get_identity, *this); }
 
     Result<MetadataValue> metadata(std::string_view key) const {
         return read(quipu_model_get_metadata, key.data(), key.size());
@@ -206,6 +206,10 @@ public:
         }
         return detail::collect<Token>(guess, quipu_tokenize_messages, *this, turns.data(),
                                       turns.size(), &c);
+    }
+    /// They may be part of a character. The view lasts as long as this Model.
+    Result<Span<std::uint8_t>> token_bytes(Token token) const {
+        return detail::view<Span<std::uint8_t>>(quipu_token_get_bytes, *this, token);
     }
     /// False for an empty Model.
     bool ends_generation(Token token) const noexcept {

@@ -125,6 +125,10 @@ impl<'a> Network<'a> {
             width = rows;
         }
         let pooling = self.file.pooling()?;
-        Ok(Pooler { pooling, dense })
+        Ok(Pooler {
+            pooling,
+            dense,
+            ..Pooler::default()
+        })
     }
 }

@@ -138,9 +138,9 @@ pub unsafe extern "C" fn quipu_adapter_load_descriptors(
     }
 }
 
-/// As quipu_model_identity, for an adapter.
+/// As quipu_model_get_identity, for an adapter.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn quipu_adapter_identity(
+pub unsafe extern "C" fn quipu_adapter_get_identity(
     adapter: *const quipu_adapter,
     identity: *mut u8,
     error: *mut *mut quipu_error,

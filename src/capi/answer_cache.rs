@@ -20,7 +20,7 @@ pub struct quipu_answer_cache(pub(super) AnswerCache);
 #[derive(Default)]
 pub struct quipu_answer_cache_options {
     pub struct_size: u32,
-    /// Does not make a file that is missing. Default: false.
+    /// A missing file is QUIPU_ERROR_IO, and is not made. Default: false.
     pub must_exist: quipu_bool,
     /// The answers that have gone unused for longest make room. Default: 64 MiB.
     pub max_bytes: u64,

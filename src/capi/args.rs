@@ -9,6 +9,7 @@ use std::{slice, str};
 use super::QUIPU_NO_LIMIT;
 use super::error::{QUIPU_ERROR_BUFFER_TOO_SMALL, quipu_error};
 use crate::error::{Error, Result, ensure, error, try_copy, try_grow, try_with_capacity};
+use crate::text::MAX_TEXT_BYTES;
 
 /// Checks all that can be checked about an array of `len` items.
 pub(super) fn check_array<T>(items: *const T, len: usize, name: &str) -> Result<()> {
@@ -40,6 +41,12 @@ pub(super) unsafe fn array<'a, T>(items: *const T, len: usize, name: &str) -> Re
 pub(super) unsafe fn text<'a>(text: *const c_char, len: usize, name: &str) -> Result<&'a str> {
     // SAFETY: The caller's promise is the one that `array` needs.
     let bytes = unsafe { array(text.cast::<u8>(), len, name) }?;
+    // No call takes more, and checking it first could take seconds.
+    ensure!(
+        len <= MAX_TEXT_BYTES,
+        InvalidArgument,
+        "{name} has {len} bytes, and the limit is {MAX_TEXT_BYTES}"
+    );
     str::from_utf8(bytes).map_err(|invalid| {
         let at = invalid.valid_up_to();
         error!(InvalidArgument, "{name} is not UTF-8 at byte {at}")

@@ -178,6 +178,30 @@ pub unsafe extern "C" fn quipu_detokenizer_free(detokenizer: *mut quipu_detokeni
     unsafe { handle::free(detokenizer) }
 }
 
+/// Lends the bytes that one token stands for, as for showing log-probabilities. They may be part of a
+/// character, and no NUL follows them. A special token gives its marker. They last until you free the
+/// model's handle. Any thread may call this.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn quipu_token_get_bytes(
+    model: *const quipu_model,
+    token: quipu_token,
+    bytes: *mut *const u8,
+    len: *mut usize,
+    error: *mut *mut quipu_error,
+) -> quipu_status {
+    // SAFETY: The header's rules cover every pointer.
+    unsafe {
+        guard::entry(error, || {
+            let bytes = args::output(bytes, ptr::null(), "bytes")?;
+            let len = args::output(len, 0, "len")?;
+            let tokenizer = handle::borrow(model, "model")?.model.tokenizer()?;
+            let piece = tokenizer.piece(token)?;
+            (*bytes, *len) = (piece.as_ptr(), piece.len());
+            Ok(())
+        })
+    }
+}
+
 /// Whether the model ends its reply with this token. It is false for a NULL model and for a token
 /// outside the vocabulary. Any thread may call this.
 #[unsafe(no_mangle)]

@@ -1,10 +1,11 @@
 //! Embedding texts and tokens.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
 
 use super::args::{self, Buffer, given};
 use super::embedder::quipu_embedder;
 use super::error::{quipu_error, quipu_status};
+use super::load::{progress_of, quipu_progress_callback};
 use super::sized::{self, growable};
 use super::{guard, handle, quipu_bool, quipu_token};
 use crate::error::{Result, ensure, error};
@@ -37,6 +38,9 @@ pub struct quipu_embed_options {
     pub normalize: quipu_bool,
     /// Cuts a text that is past the token limit, and keeps its closing token. Default: false.
     pub truncate: quipu_bool,
+    /// It is called before each pass through the model, and at the end. Default: none.
+    pub progress: quipu_progress_callback,
+    pub progress_user_data: *mut c_void,
 }
 
 growable!(quipu_embed_options {
@@ -45,19 +49,16 @@ growable!(quipu_embed_options {
     custom_prefix_len,
     dimensions,
     normalize,
-    truncate
+    truncate,
+    progress,
+    progress_user_data
 });
 
 impl Default for quipu_embed_options {
     fn default() -> Self {
         Self {
-            struct_size: 0,
-            prefix: QUIPU_PREFIX_NONE,
-            custom_prefix: std::ptr::null(),
-            custom_prefix_len: 0,
-            dimensions: 0,
             normalize: 1,
-            truncate: 0,
+            ..sized::zeroed()
         }
     }
 }
@@ -111,8 +112,13 @@ unsafe fn deliver(
     options: *const quipu_embed_options,
     mut vectors: Buffer<f32>,
     token_counts: *mut usize,
-    embed: impl FnOnce(&mut Embedder, &EmbedOptions) -> Result<Vec<f32>>,
+    embed: impl FnOnce(&mut Embedder, &EmbedOptions, &mut dyn FnMut(f32) -> bool) -> Result<Vec<f32>>,
 ) -> Result<(), quipu_error> {
+    // SAFETY: The caller's promise.
+    let mut progress = unsafe {
+        let options = sized::read(options)?;
+        progress_of(options.progress, options.progress_user_data)
+    };
     // SAFETY: The caller's promise.
     let (embedder, options) = unsafe { (handle::borrow(embedder, "embedder")?, convert(options)?) };
     let mut embedder = embedder.claim()?;
@@ -123,7 +129,7 @@ unsafe fn deliver(
         count.saturating_mul(embedder.vector_len_with(&options)?),
         "floats",
     )?;
-    vectors.fill(embed(&mut embedder, &options)?);
+    vectors.fill(embed(&mut embedder, &options, &mut progress)?);
     token_counts.fill(embedder.token_counts().iter().copied());
     Ok(())
 }
@@ -144,7 +150,8 @@ pub unsafe extern "C" fn quipu_embed_options_init(options: *mut quipu_embed_opti
 /// `token_counts` may be NULL. Otherwise it receives, for each text, how many tokens were computed.
 /// A call that fails writes to neither buffer.
 ///
-/// It works on your thread until it is done. One thread at a time may use the embedder.
+/// It works on your thread until it is done, or `progress` cancels it. One thread at a time may use
+/// the embedder.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quipu_embed(
     embedder: *mut quipu_embedder,
@@ -170,7 +177,9 @@ pub unsafe extern "C" fn quipu_embed(
                 options,
                 vectors,
                 token_counts,
-                |embedder, options| embedder.embed(&texts, options),
+                |embedder, options, progress| {
+                    embedder.embed_with_progress(&texts, options, progress)
+                },
             )
         })
     }
@@ -203,7 +212,9 @@ pub unsafe extern "C" fn quipu_embed_tokens(
                 options,
                 vectors,
                 token_counts,
-                |embedder, options| embedder.embed_tokens(&texts, options),
+                |embedder, options, progress| {
+                    embedder.embed_tokens_with_progress(&texts, options, progress)
+                },
             )
         })
     }

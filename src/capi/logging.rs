@@ -2,13 +2,14 @@
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_void};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use log::{LevelFilter, Log, Metadata, Record};
 
 use super::error::{quipu_error, quipu_status};
 use super::guard;
 use crate::error::{Result, ensure, error};
+use crate::os::lock;
 
 /// One of the QUIPU_LOG_ levels.
 pub type quipu_log_level = u32;
@@ -56,7 +57,7 @@ thread_local! {
 
 impl Forwarder {
     fn sink(&self) -> MutexGuard<'_, Sink> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

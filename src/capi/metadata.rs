@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::c_char;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use super::args::{self, Terminated};
 use super::error::{QUIPU_ERROR_NOT_FOUND, quipu_error, quipu_status};
@@ -10,6 +10,7 @@ use super::model::quipu_model;
 use super::sized::{self, growable};
 use super::{guard, handle, quipu_bool};
 use crate::error::{Result, error, try_with_capacity};
+use crate::os::lock;
 use crate::{Array, FromValue, Value, ValueType};
 
 /// One of the QUIPU_VALUE_ types. Later versions may add types.
@@ -144,7 +145,7 @@ impl LentEntries {
         value: &Value,
         element: Option<usize>,
     ) -> Result<quipu_metadata_value> {
-        let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut entries = lock(&self.0);
         let entry = match entries.get_mut(key) {
             Some(entry) => entry,
             None => {

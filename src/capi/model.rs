@@ -160,7 +160,7 @@ pub const QUIPU_IDENTITY_LEN: usize = 32;
 /// table of tensors and samples spread through every tensor. Its path and parts make no difference.
 /// The first call reads a few kilobytes of each tensor. Any thread may call this.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn quipu_model_identity(
+pub unsafe extern "C" fn quipu_model_get_identity(
     model: *const quipu_model,
     identity: *mut u8,
     error: *mut *mut quipu_error,

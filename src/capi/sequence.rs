@@ -2,9 +2,9 @@
 
 use std::ptr;
 
-use super::context::quipu_context;
+use super::context::{quipu_context, quipu_decode_options};
 use super::error::{quipu_error, quipu_status};
-use super::{args, guard, handle, quipu_token};
+use super::{args, guard, handle, quipu_token, sized};
 use crate::Sequence;
 use crate::error::try_with_capacity;
 
@@ -133,7 +133,8 @@ pub unsafe extern "C" fn quipu_context_get_tokens(
 
 /// As quipu_decode, for `sequence_count` different sequences, of which `parallel` go through the
 /// model together. `tokens[i]` has the `token_counts[i]` tokens for `sequences[i]`. Either all are
-/// taken or none. Each sequence keeps the logits after its last token: select it to sample.
+/// taken or none. Each sequence keeps the logits after its last token: select it to sample. With
+/// more than one sequence, `logits_rows` must be 0 or 1.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quipu_decode_many(
     context: *mut quipu_context,
@@ -141,6 +142,7 @@ pub unsafe extern "C" fn quipu_decode_many(
     tokens: *const *const quipu_token,
     token_counts: *const usize,
     sequence_count: usize,
+    options: *const quipu_decode_options,
     error: *mut *mut quipu_error,
 ) -> quipu_status {
     // SAFETY: The header's rules cover every pointer.
@@ -163,7 +165,8 @@ pub unsafe extern "C" fn quipu_decode_many(
                     .map(|&id| Sequence::from_id(id))
                     .zip(tokens),
             );
-            Ok(context.claim()?.decode_many(&inputs)?)
+            let rows = sized::read(options)?.logits_rows as usize;
+            Ok(context.claim()?.decode_many_with_outputs(&inputs, rows)?)
         })
     }
 }

@@ -54,10 +54,13 @@ pub unsafe extern "C" fn quipu_context_save_memory(
 
 /// Replaces the selected sequence with a saved one, which then goes on with the same logits.
 ///
-/// A state from another model, adapters, cache type or RoPE setting is
-/// QUIPU_ERROR_INVALID_ARGUMENT, and one from another version of the library
-/// QUIPU_ERROR_UNSUPPORTED. A damaged one is QUIPU_ERROR_TRUNCATED or QUIPU_ERROR_MALFORMED. One
-/// thread at a time may use the context.
+/// A state from another model, adapters, cache type, RoPE setting or number of GPU layers is
+/// QUIPU_ERROR_INVALID_ARGUMENT. A damaged one is QUIPU_ERROR_TRUNCATED or QUIPU_ERROR_MALFORMED, and
+/// one in a later format QUIPU_ERROR_UNSUPPORTED.
+///
+/// If another version of the library saved it, only the model and adapters must be the same. Its
+/// tokens are then computed again as by quipu_decode, which a paused context refuses with
+/// QUIPU_ERROR_BUSY. One thread at a time may use the context.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quipu_context_restore(
     context: *mut quipu_context,

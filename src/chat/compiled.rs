@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::lock;
 use crate::error::Result;
+use crate::os::lock;
 use crate::sample::Constraint;
 
 const CAPACITY: usize = 16;

@@ -149,7 +149,8 @@ impl Chat {
 
     fn read_any(&self, text: &str) -> Result<Request> {
         let lenient = self.options.ignore_unknown_fields;
-        let request = Request::parse(text, &self.defaults, self.tokenizer()?, lenient)?;
+        let (tokenizer, capacity) = (self.tokenizer()?, self.engine.capacity());
+        let request = Request::parse(text, &self.defaults, tokenizer, capacity, lenient)?;
         let Settings { reply, sampler, .. } = &request.settings;
         sampler.check()?;
         StopStrings::new(&reply.stop)?;

@@ -5,13 +5,14 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
+use super::Chat;
 use super::layout::unanswered_calls;
 use super::options::{CacheUse, ChatOptions, Settings};
 use super::request::{checked_message, parse_messages};
 use super::turn::{Claim, State, Turn};
-use super::{Chat, lock};
 use crate::engine::{Canceller, Done, Engine, Event, Finish, Reply, Request};
 use crate::error::{Result, ensure, error};
+use crate::os::lock;
 use crate::sample::{Sampler, SamplerOptions};
 use crate::text::Message;
 

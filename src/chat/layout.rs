@@ -4,6 +4,7 @@
 //! before. That is why equal histories give equal replies and equal keys in the answer cache.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use serde_json::Value;
 
@@ -11,7 +12,9 @@ use super::options::{ContextPolicy, Settings};
 use crate::Token;
 use crate::error::{Result, ensure};
 use crate::sample::Grammar;
-use crate::text::{ChatTemplate, EncodeOptions, Message, Prompt, PromptOptions, Tokenizer};
+use crate::text::{
+    ChatTemplate, EncodeOptions, Message, Prompt, PromptOptions, Tokenizer, check_json_size,
+};
 
 /// Dropping turns frees this share of the context for the reply, and goes in steps of that size.
 const SHARE_OF_CONTEXT: usize = 4;
@@ -19,6 +22,17 @@ const SHARE_OF_CONTEXT: usize = 4;
 const MOST_BYTES_IN_A_TOKEN: usize = 64;
 /// About what a template adds to a message.
 const MARKUP_TOKENS: usize = 4;
+
+/// Refuses at once a long text that is far past the context. A shorter one is tokenized, so that its
+/// error can count the tokens.
+pub(super) fn check_worth_tokenizing(bytes: usize, capacity: usize) -> Result<()> {
+    ensure!(
+        bytes <= 1 << 20 || bytes / MOST_BYTES_IN_A_TOKEN <= capacity,
+        ContextFull,
+        "a prompt of {bytes} bytes does not fit in a context of {capacity} tokens"
+    );
+    Ok(())
+}
 
 pub(super) struct Layout<'a> {
     template: &'a ChatTemplate,
@@ -44,6 +58,7 @@ impl<'a> Layout<'a> {
         let mut options = settings.prompt.clone();
         if let Some(Grammar::JsonSchema(schema)) = &settings.reply.grammar
             && settings.reply.show_schema
+            && check_json_size([schema.as_bytes()], "the schema").is_ok()
         {
             let compact = serde_json::from_str(schema.trim_start_matches('\u{feff}'));
             let compact = compact.map(|schema: Value| schema.to_string());
@@ -80,6 +95,8 @@ impl<'a> Layout<'a> {
     }
 
     fn lay_out<'m>(&self, kept: Cow<'m, [Message]>) -> Result<Fitted<'m>> {
+        let bytes = kept.iter().map(|message| message.content.len()).sum();
+        check_worth_tokenizing(bytes, self.capacity)?;
         let prompt = self
             .template
             .prepare(self.tokenizer, &kept, &self.options)?;
@@ -198,12 +215,13 @@ pub(super) fn unanswered_calls(messages: &[Message]) -> impl Iterator<Item = &st
     let results = messages.iter().rev().take_while(|last| last.role == "tool");
     let (earlier, results) = messages.split_at(messages.len() - results.count());
     let calls = earlier.last().map_or(&[][..], |reply| &reply.tool_calls);
+    let answered: HashSet<&str> = results.iter().map(|it| &*it.tool_call_id).collect();
     // A result that names no call answers the one in its own place.
     let is_open = move |&(place, id): &(usize, &str)| {
         let in_order = results
             .get(place)
             .is_some_and(|r| r.tool_call_id.is_empty());
-        let by_id = !id.is_empty() && results.iter().any(|result| result.tool_call_id == id);
+        let by_id = !id.is_empty() && answered.contains(id);
         !in_order && !by_id
     };
     let ids = calls.iter().map(|call| call.id.as_str());

@@ -17,10 +17,3 @@ pub use completion::Chat;
 pub use conversation::Conversation;
 pub use options::{CacheUse, ChatOptions, ContextPolicy, ReplyOptions};
 pub use saved::Restored;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// What these locks guard is replaced whole, so a panic cannot leave it half changed.
-fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

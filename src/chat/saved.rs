@@ -6,13 +6,13 @@ use std::path::Path;
 
 use twox_hash::XxHash3_128;
 
+use super::Conversation;
 use super::conversation::to_json;
 use super::request::MAX_JSON_BYTES;
 use super::turn::State;
-use super::{Conversation, lock};
 use crate::error::{Error, Result, ensure, error, try_filled};
-use crate::os::AtomicFile;
-use crate::text::Message;
+use crate::os::{AtomicFile, lock};
+use crate::text::{Message, check_json_size};
 
 const MAGIC: [u8; 8] = *b"QUIPUMSG";
 const FORMAT_VERSION: u32 = 1;
@@ -71,6 +71,7 @@ impl Conversation {
         } = self.snapshot();
         let json = to_json(&messages);
         check_len(json.len() as u64)?;
+        check_json_size([json.as_bytes()], "the messages")?;
         let parts: [&[u8]; 5] = [
             &MAGIC,
             &FORMAT_VERSION.to_le_bytes(),
@@ -100,12 +101,16 @@ impl Conversation {
         };
         let messages = read_messages(&mut input)?;
         let has_turns = messages.iter().any(|message| message.role != "system");
-        let (cached_tokens, recompute_reason) = match engine.restore_prefix(input) {
-            Ok(0) if has_turns => (
+        let (cached_tokens, recompute_reason) = match engine.read_prefix(&mut input) {
+            Ok((_, Some(version))) => (
+                0,
+                Some(format!("it was saved by version {version} of the library")),
+            ),
+            Ok((0, _)) if has_turns => (
                 0,
                 Some("none of it was in the cache when it was saved".into()),
             ),
-            Ok(len) => (len, None),
+            Ok((len, _)) => (len, None),
             Err(error) => (0, Some(error.to_string())),
         };
         let restored = Restored {
@@ -142,6 +147,7 @@ fn read_messages(input: &mut impl Read) -> Result<Vec<Message>> {
         Malformed,
         "the saved messages are damaged"
     );
+    check_json_size([&json[..]], "the saved messages")?;
     let items: Vec<serde_json::Value> = serde_json::from_slice(&json)
         .map_err(|cause| error!(Malformed, "the saved messages cannot be read: {cause}"))?;
     items.iter().map(Message::from_json).collect()

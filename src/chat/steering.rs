@@ -25,8 +25,7 @@ const MAX_OPENING_MARKERS: usize = 8;
 
 /// Whether the model calls a tool.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ToolChoice {
+pub(crate) enum ToolChoice {
     /// It decides.
     #[default]
     Auto,

@@ -2,11 +2,12 @@
 
 use std::sync::{Arc, Mutex};
 
+use super::Chat;
 use super::options::Settings;
-use super::{Chat, lock};
 use crate::Token;
 use crate::engine::Task;
 use crate::error::{Result, ensure};
+use crate::os::lock;
 use crate::text::Message;
 
 #[derive(Clone)]

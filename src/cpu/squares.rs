@@ -3,13 +3,13 @@
 //! Threads divide the columns, and each column adds its tokens in order. So neither the threads nor
 //! the passes leave a trace in the sums.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use super::elementwise::normalise;
 use super::workers::Workers;
 use crate::backend::Limits;
 use crate::error::{Result, try_filled};
-use crate::os::Reserved;
+use crate::os::{Reserved, lock};
 use crate::plan::{Affine, Expert, Matrix, Norm, Op, Plan};
 
 /// The columns that a thread takes through all the tokens.
@@ -44,7 +44,7 @@ impl Squares {
         let strips = Vec::from_iter(self.sums.chunks_mut(STRIP).map(Mutex::new));
         workers.for_runs(strips.len(), tokens.len() * STRIP, |run, _| {
             for strip in run {
-                let mut sums = strips[strip].lock().unwrap_or_else(PoisonError::into_inner);
+                let mut sums = lock(&strips[strip]);
                 for token in tokens.clone() {
                     for (sum, &x) in sums.iter_mut().zip(&rows[token * width + strip * STRIP..]) {
                         *sum += f64::from(x) * f64::from(x);

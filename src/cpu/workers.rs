@@ -1,10 +1,10 @@
 //! The team, the instruction set and each worker's scratch.
 
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use crate::error::Result;
-use crate::os::{Crew, Reserved};
+use crate::os::{Crew, Reserved, lock};
 use crate::simd::Target;
 
 /// Fewer floats than this are not worth handing to another thread.
@@ -44,9 +44,6 @@ impl<T: bytemuck::Pod> Scratch<T> {
     }
 
     pub fn of(&self, worker: usize) -> MutexGuard<'_, Reserved<T>> {
-        self.0[worker]
-            .0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0[worker].0)
     }
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use super::Engine;
 use super::event::Event;
-use super::shared::{Shared, lock};
+use super::shared::Shared;
+use crate::os::lock;
 
 /// A request pauses when this many events wait, and goes on when half of them have been pulled.
 const QUEUE_LEN: usize = 256;

@@ -21,7 +21,7 @@ use crate::cache::{Digest, Owner, Use};
 use crate::error::{Result, ensure, error};
 use crate::gpu::Placement;
 use crate::model::Model;
-use crate::os::{Interrupt, Team, panics};
+use crate::os::{Interrupt, Team, lock, panics};
 use crate::simd::Isa;
 
 pub(super) struct Shared {
@@ -89,11 +89,6 @@ pub(super) struct Control {
     pub progress: Progress,
     /// As the machine was last left.
     pub stats: Stats,
-}
-
-/// Locks what no panic leaves half changed.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Runs `body`, and makes an error of its panic.

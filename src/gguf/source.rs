@@ -11,6 +11,7 @@ use crate::os::{Bytes, FileRange, Size, advise_read_soon, available_memory, lock
 
 /// Where a GGUF file is.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Source {
     /// A file, or the first part of a split one. The other parts are found beside it by name.
     Path(PathBuf),
@@ -21,6 +22,7 @@ pub enum Source {
 }
 
 /// How to bring a file into memory.
+#[non_exhaustive]
 pub struct LoadOptions<'a> {
     /// Maps the file and uses it in place, which is the default. Otherwise it is copied.
     pub mmap: bool,

@@ -6,7 +6,7 @@ use super::Recipe;
 use crate::Token;
 use crate::backend::{Backend, Batch, Limits, Output, Pass, Run};
 use crate::cache::Cache;
-use crate::error::{Result, try_filled, try_with_capacity};
+use crate::error::{Result, try_copy, try_filled};
 use crate::os::Interrupt;
 use crate::plan::{Matrix, Plan};
 use crate::profile::Profile;
@@ -96,8 +96,7 @@ impl<B: Backend> Trial<B> {
 }
 
 fn floats_matrix(rows: usize, floats: &[f32]) -> Result<Matrix> {
-    let mut bytes = try_with_capacity(size_of_val(floats), "a self-test")?;
-    bytes.extend_from_slice(bytemuck::cast_slice(floats));
+    let bytes: Vec<u8> = try_copy(bytemuck::cast_slice(floats), "a self-test")?;
     Ok(Matrix::new(
         TensorType::F32,
         rows,

@@ -27,7 +27,9 @@ pub(crate) use residency::{advise_read_soon, lock_in_memory, page_in};
 pub use size::Size;
 pub(crate) use team::{Crew, Interrupt, check_thread_count};
 pub use team::{Team, TeamOptions, ThreadPriority};
-pub(crate) use threads::new_thread;
+#[cfg(feature = "quantize")]
+pub(crate) use threads::STACK_BYTES;
+pub(crate) use threads::{lock, new_thread};
 pub use topology::default_threads;
 pub(crate) use topology::{Cores, with_defaults};
 

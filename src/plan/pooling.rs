@@ -20,4 +20,10 @@ pub(crate) struct Pooler {
     pub pooling: Option<Pooling>,
     /// Applied in turn to the pooled vector.
     pub dense: Vec<Affine>,
+    /// The family's prefixes for queries and for documents, where its published files have none.
+    pub prefixes: [&'static str; 2],
+    /// Whether the family was trained with dense layers, which some published files lack.
+    pub expects_dense: bool,
+    /// Whether the last token that it pools should be the end token, which some files do not add.
+    pub expects_end_token: bool,
 }

@@ -1,7 +1,5 @@
 //! A sampler's settings: their defaults, their ranges, and those that a model's file recommends.
 
-use serde::Serialize;
-
 use crate::Token;
 use crate::error::{Error, Result, ensure, error};
 use crate::gguf::Metadata;
@@ -10,7 +8,7 @@ const MAX_BREAKERS: usize = 64;
 const MAX_BREAKER_BYTES: usize = 40;
 
 /// A sampler that steers the reply's surprise towards a target.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mirostat {
     /// The penalties and filters apply instead.
@@ -40,7 +38,7 @@ impl TryFrom<u32> for Mirostat {
 /// How a [`Sampler`](crate::Sampler) chooses. The defaults and the meanings are llama.cpp's.
 ///
 /// The order is: logit bias, penalties, DRY, top-k, typical, top-p, min-p, XTC, temperature.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct SamplerOptions {
     /// Divides the logits that the filters leave. 0 takes the likeliest of them.

@@ -17,15 +17,36 @@ use crate::error::{Result, ensure, try_grow, try_push};
 use crate::gguf::Metadata;
 
 /// Offsets are 32 bits, and SentencePiece's spelling can triple a text.
-const MAX_TEXT_BYTES: usize = 1 << 30;
+pub(crate) const MAX_TEXT_BYTES: usize = 1 << 30;
 
 /// How [`Tokenizer::encode`] treats special tokens. The default adds none and parses none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct EncodeOptions {
     /// Add the start and end tokens, where the model expects them.
     pub add_special: bool,
     /// Read markers such as `<|im_end|>` as special tokens. Leave it off for a user's text.
     pub parse_special: bool,
+}
+
+impl EncodeOptions {
+    /// The default.
+    pub const PLAIN: Self = Self {
+        add_special: false,
+        parse_special: false,
+    };
+
+    /// With [`Self::add_special`] set.
+    pub const fn adding_special(mut self, add_special: bool) -> Self {
+        self.add_special = add_special;
+        self
+    }
+
+    /// With [`Self::parse_special`] set.
+    pub const fn parsing_special(mut self, parse_special: bool) -> Self {
+        self.parse_special = parse_special;
+        self
+    }
 }
 
 /// Turns text into a model's tokens and back. Any number of threads may share one.

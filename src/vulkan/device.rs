@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use ash::vk;
 
@@ -13,6 +13,7 @@ use super::loader::{self, DEVICE_FUNCTIONS};
 use super::pipelines::{Pipelines, shaders_digest};
 use crate::error::{Error, Result, error};
 use crate::gpu::{GpuDevice, GpuKind, GpuTiles};
+use crate::os::lock;
 
 /// A wait is counted in slices, so that time for which the process was suspended costs only one.
 const SLICE_NANOSECONDS: u64 = 100_000_000;
@@ -146,7 +147,7 @@ impl Device {
         commands: vk::CommandBuffer,
         fence: vk::Fence,
     ) -> Result<()> {
-        let queue = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
+        let queue = lock(&self.queue);
         self.check()?;
         let (commands, fences) = ([commands], [fence]);
         let submits = [vk::SubmitInfo::default().command_buffers(&commands)];

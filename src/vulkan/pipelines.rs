@@ -9,6 +9,7 @@ use twox_hash::XxHash3_128;
 use super::descriptors::BINDINGS;
 use super::failed;
 use crate::error::Result;
+use crate::os::lock;
 
 /// The 128 bytes that every device takes.
 pub const PUSH_WORDS: usize = 32;
@@ -105,7 +106,7 @@ impl Pipelines {
         shader: Shader,
         constants: &[u32],
     ) -> Result<vk::Pipeline> {
-        let mut made = self.made.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut made = lock(&self.made);
         let key = (shader, constants.to_vec());
         if let Some(&pipeline) = made.get(&key) {
             return Ok(pipeline);

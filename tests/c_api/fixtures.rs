@@ -130,6 +130,12 @@ fn adapter(model: &Model, path: PathBuf) -> Adapter {
 fn write_vectors(folder: &Path) {
     let tiny = TinyModel::embedding();
     tiny.write(folder.join("embedding.gguf"));
+    let long = TinyModel {
+        layers: 1,
+        context: 8192,
+        ..TinyModel::embedding()
+    };
+    long.write(folder.join("long-embedding.gguf"));
     let model = Model::load(tiny.source(), LoadOptions::default()).unwrap();
     let a = adapter(&model, folder.join("a.gguf"));
     let mut save = distinct_writer(folder);

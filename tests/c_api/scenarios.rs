@@ -45,12 +45,12 @@ macro_rules! scenarios {
 }
 
 #[cfg(feature = "vulkan")]
-scenarios! { on_a_gpu }
+scenarios! { on_a_gpu, failing_drivers }
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 scenarios! {
     failing_threads, failing_reads, failing_writes, failing_allocations,
-    a_thousand_visits, good_guest,
+    dying_in_a_write, a_thousand_visits, good_guest,
 }
 
 scenarios! {
@@ -65,9 +65,9 @@ scenarios! {
     tokenizing, messages, detokenizing, pre_tokenizer, panicking_template,
     context_options, decoding, sampling, suppressed_tokens, float_modes,
     penalties, recommended_sampling, log_probabilities, constraints,
-    embedding, embedding_misuse, splitting, adapters, adapter_sources, adapter_misuse,
+    embedding, long_texts, embedding_misuse, splitting, adapters, adapter_sources, adapter_misuse,
     memory_plans, teams, identity_and_warm_up, without_a_gpu, quantizing,
     older_structs, newer_structs,
-    null_arguments, bad_values, free_order, small_stack,
+    null_arguments, bad_values, free_order, small_stack, random_calls,
     busy, shared_model, logging, replacing_the_log_callback,
 }

@@ -99,9 +99,14 @@ impl Program {
         }))
     }
 
+    /// Under the slow checker that `QUIPU_TEST_WRAPPER` names, one linkage is enough.
     pub fn commands(&self) -> impl Iterator<Item = (Linkage, Command)> {
-        self.0
-            .iter()
-            .map(|(linkage, path)| (*linkage, Command::new(path)))
+        let wrapper = env::var_os("QUIPU_TEST_WRAPPER");
+        let count = if wrapper.is_some() { 1 } else { 2 };
+        self.0[..count].iter().map(move |(linkage, path)| {
+            let mut command = Command::new(wrapper.as_deref().unwrap_or(path.as_ref()));
+            command.args(wrapper.as_ref().map(|_| path));
+            (*linkage, command)
+        })
     }
 }

@@ -250,11 +250,13 @@ fn a_locked_file_is_reported_until_it_is_free() {
 #[test]
 fn a_missing_file_is_made_only_on_request() {
     let (_folder, path) = scratch();
-    let cache = open_with(&path, |options| options.create = false);
-    assert_eq!(cache.check().unwrap_err().kind(), ErrorKind::Io);
+    let mut existing = AnswerCacheOptions::default();
+    existing.create = false;
+    let refusal = AnswerCache::open(&path, &existing).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Io);
     assert!(!path.exists());
     store(&open(&path), "a").unwrap();
-    assert!(has(&cache, "a"));
+    assert!(has(&AnswerCache::open(&path, &existing).unwrap(), "a"));
 }
 
 const WRITER: &str = "QUIPU_TEST_CACHE_WRITER";

@@ -13,10 +13,9 @@ use crate::scripted::scripted;
 fn continuation(prompt: &str) -> String {
     let model = load(TinyModel::default().source());
     let tokenizer = model.tokenizer().unwrap();
-    let markers = EncodeOptions {
-        add_special: true,
-        parse_special: true,
-    };
+    let markers = EncodeOptions::PLAIN
+        .adding_special(true)
+        .parsing_special(true);
     let mut context = context_for(&model, 2048);
     context
         .decode(&tokenizer.encode(prompt, markers).unwrap())

@@ -16,10 +16,9 @@ impl Oracle {
     }
 
     pub fn encode(&self, text: &str) -> Vec<Token> {
-        let options = EncodeOptions {
-            add_special: true,
-            parse_special: true,
-        };
+        let options = EncodeOptions::PLAIN
+            .adding_special(true)
+            .parsing_special(true);
         let tokenizer = self.model.tokenizer().unwrap();
         tokenizer.encode(text, options).unwrap()
     }

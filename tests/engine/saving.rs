@@ -10,10 +10,12 @@ use crate::common::{TinyModel, random_weights};
 use crate::kinds::{bits, check_for_leaks, each_kind, lone_reply, options, request, run, tokens};
 use crate::load;
 
-/// Where `docs/saved-state.md` puts the header's five numbers, its checksum, and the tokens.
+// Where `docs/saved-state.md` puts the header's parts, and the tokens.
+const LIBRARY: usize = 12;
+const KEY_TYPE: usize = 108;
 const NUMBERS: usize = 204;
-const HEADER_CHECKSUM: usize = 224;
-const TOKENS: usize = 240;
+const HEADER_CHECKSUM: usize = 232;
+const TOKENS: usize = 248;
 
 fn saved(context: &mut Context) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -157,6 +159,57 @@ fn a_state_from_anything_else_is_refused_by_name() {
 }
 
 #[test]
+fn another_versions_state_gives_its_tokens_and_none_of_its_numbers() {
+    let mut rng = Rng::with_seed(4);
+    let text = tokens(150, &mut rng);
+    let as_another_version = |mut bytes: Vec<u8>| {
+        bytes[LIBRARY..][..6].copy_from_slice(b"0.0.9\0");
+        bytes[KEY_TYPE] ^= 1;
+        sealed(bytes)
+    };
+    for model in each_kind() {
+        let new_context = || Context::new(&model, &options(256)).unwrap();
+        let (mut context, mut later) = (new_context(), new_context());
+        let empty = as_another_version(saved(&mut context));
+        context.decode(&text).unwrap();
+        let mut bytes = saved(&mut context);
+        // Its pages may have any layout.
+        let start = TOKENS + 4 * text.len();
+        bytes.truncate(start + 1000 + 16);
+        bytes[HEADER_CHECKSUM - 8..][..8].copy_from_slice(&1000_u64.to_le_bytes());
+        rng.fill(&mut bytes[start..]);
+        let bytes = as_another_version(bytes);
+
+        later.decode(&[1, 2, 3]).unwrap();
+        let held = saved(&mut later);
+        let mut damaged = bytes.clone();
+        damaged[bytes.len() - 20] ^= 1;
+        let refusal = later.restore_from(&damaged[..]).unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::Malformed);
+        later.engine().pause();
+        let refusal = later.restore_from(&bytes[..]).unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::Busy);
+        later.engine().resume();
+        assert!(saved(&mut later) == held);
+
+        later.restore_from(&bytes[..]).unwrap();
+        assert_eq!(later.tokens(), text);
+        assert!(saved(&mut later) == saved(&mut context));
+        later.restore_from(&empty[..]).unwrap();
+        assert!(later.is_empty());
+
+        let (engine, mut prefix) = (new_context().engine(), Vec::new());
+        let mut first = request(&text, 1, None);
+        first.checkpoints = vec![40, 100];
+        run(&engine, first);
+        engine.save_prefix(&text, &[40, 100], &mut prefix).unwrap();
+        let mut input = &as_another_version(prefix)[..];
+        assert_eq!(later.engine().restore_prefix(&mut input).unwrap(), 0);
+        assert!(input.is_empty());
+    }
+}
+
+#[test]
 fn a_damaged_state_is_refused_and_changes_nothing() {
     let mut rng = Rng::with_seed(3);
     for model in each_kind() {
@@ -187,7 +240,6 @@ fn a_damaged_state_is_refused_and_changes_nothing() {
             bytes[at..at + 4].copy_from_slice(&number.to_le_bytes());
             refusal(&sealed(bytes))
         };
-        assert_eq!(forged(12, 0), ErrorKind::Unsupported);
         assert_eq!(forged(TOKENS + 40, 272), ErrorKind::Malformed);
         assert_eq!(forged(NUMBERS, u32::MAX), ErrorKind::ContextFull);
         for field in 1..5 {

@@ -44,10 +44,7 @@ fn outputs_stay_near_in_q8_0() {
 
 #[test]
 fn converted_vocabularies_give_the_same_tokens() {
-    let options = EncodeOptions {
-        add_special: true,
-        parse_special: false,
-    };
+    let options = EncodeOptions::PLAIN.adding_special(true);
     for fixture in Fixture::tiny(|fixture| fixture.base.is_none()) {
         let model = fixture.load(TensorType::F32).unwrap().model;
         for (text, tokens) in fixture.texts.iter().zip(&fixture.tokens) {

@@ -1,19 +1,20 @@
 //! Whole files with bytes overwritten, moved or cut, taken as far as an app would take them.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use fastrand::Rng;
 use quipu::{
-    ChatOptions, Context, ContextOptions, Conversation, EmbedOptions, Embedder, EmbedderOptions,
-    ErrorKind, Event, Gguf, LoadOptions, Model, Result, Source, TensorType,
+    Bytes, ChatOptions, Context, ContextOptions, Conversation, EmbedOptions, Embedder,
+    EmbedderOptions, ErrorKind, Event, Gguf, LoadOptions, Model, Result, Source, TensorType,
 };
 
 use crate::fixture::Fixture;
 
 const TEXT: &str = "Hi, é 𠮷 12";
 
-fn run_to_the_end(file: Vec<u8>) -> Result<()> {
-    let model = Model::load(Source::Memory(vec![file.into()]), LoadOptions::default())?;
+fn run_to_the_end(file: Bytes) -> Result<()> {
+    let model = Model::load(Source::Memory(vec![file]), LoadOptions::default())?;
     if !model.can_generate() {
         let mut options = EmbedderOptions::default();
         (options.token_limit, options.threads) = (Some(64), 1);
@@ -36,23 +37,26 @@ fn run_to_the_end(file: Vec<u8>) -> Result<()> {
 }
 
 /// A file, and the length of all that comes before its weights.
-struct Specimen {
+pub struct Specimen {
     name: String,
     bytes: Vec<u8>,
     header_len: usize,
+    /// The copy that is corrupted and then mended, since a real file is slow to copy.
+    patient: Arc<[u8]>,
 }
 
 impl Specimen {
-    fn new(fixture: &Fixture) -> Self {
-        let (name, bytes) = (&fixture.name, fixture.converted(TensorType::F16));
-        run_to_the_end(bytes.clone()).unwrap_or_else(|error| panic!("{name}: {error}"));
-        let source = Source::Memory(vec![bytes.clone().into()]);
-        let gguf = Gguf::open(source, LoadOptions::default()).unwrap();
+    pub fn new(name: &str, bytes: Vec<u8>) -> Self {
+        let patient: Arc<[u8]> = bytes.clone().into();
+        let whole = Bytes::from_owner(Arc::clone(&patient));
+        run_to_the_end(whole.clone()).unwrap_or_else(|error| panic!("{name}: {error}"));
+        let gguf = Gguf::open(Source::Memory(vec![whole]), LoadOptions::default()).unwrap();
         let weights: usize = gguf.tensors().iter().map(|tensor| tensor.data.len()).sum();
         Self {
             name: name.into(),
             header_len: bytes.len() - weights,
             bytes,
+            patient,
         }
     }
 
@@ -67,40 +71,53 @@ impl Specimen {
         }
     }
 
-    fn corrupted(&self, rng: &mut Rng) -> Vec<u8> {
+    fn run_corrupted(&mut self, rng: &mut Rng) -> Result<()> {
         const EXTREMES: [u64; 6] = [0, 1, 1 << 31, 0x7fc0_7e00, u32::MAX as u64, u64::MAX];
-        let mut bytes = self.bytes.clone();
+        let (mut len, mut changed) = (self.bytes.len(), Vec::new());
         for _ in 0..rng.u8(1..4) {
-            let [at, other] = [(); 2].map(|()| self.place(rng).min(bytes.len().saturating_sub(1)));
+            let [at, other] = [(); 2].map(|()| self.place(rng).min(len.saturating_sub(1)));
+            let bytes = &mut Arc::get_mut(&mut self.patient).unwrap()[..len];
             let patch = match rng.u8(..16) {
                 0..8 => Vec::from_iter(bytes.get(at).map(|byte| byte ^ (1 << rng.u8(..8)))),
                 8..11 => vec![rng.u8(..)],
                 11..14 => rng.choice(EXTREMES).unwrap().to_le_bytes()[..4 << rng.u8(..2)].into(),
                 14 => Vec::from_iter(bytes[other..].iter().copied().take(rng.usize(1..64))),
                 _ => {
-                    bytes.drain(at..at.max(other));
-                    continue;
+                    len -= other.saturating_sub(at);
+                    bytes[at.max(other)..].into()
                 }
             };
-            (bytes[at..].iter_mut().zip(patch)).for_each(|(byte, new)| *byte = new);
+            let count = patch.len().min(len - at);
+            bytes[at..][..count].copy_from_slice(&patch[..count]);
+            changed.push(at..at + count);
         }
-        bytes
+        let outcome = run_to_the_end(Bytes::from_owner(Arc::clone(&self.patient)).slice(..len));
+        let bytes = Arc::get_mut(&mut self.patient).expect("the library has let go of the file");
+        for range in changed {
+            bytes[range.clone()].copy_from_slice(&self.bytes[range]);
+        }
+        outcome
     }
 }
 
-#[test]
-fn a_corrupted_file_of_any_family_gives_an_error_or_runs() {
-    let fixtures = Fixture::tiny(|fixture| fixture.base.is_none());
-    let specimens = Vec::from_iter(fixtures.iter().map(Specimen::new));
-    let (count, mut ran) = (10_000, 0);
-    for (seed, specimen) in (0..count).zip(specimens.iter().cycle()) {
-        let file = specimen.corrupted(&mut Rng::with_seed(seed));
+pub fn corrupt(specimens: &mut [Specimen], count: usize) {
+    let mut ran = 0;
+    for seed in 0..count {
+        let specimen = &mut specimens[seed % specimens.len()];
         let case = format!("{} with seed {seed}", specimen.name);
-        match catch_unwind(AssertUnwindSafe(|| run_to_the_end(file))).expect(&case) {
+        let run = || specimen.run_corrupted(&mut Rng::with_seed(seed as u64));
+        match catch_unwind(AssertUnwindSafe(run)).expect(&case) {
             Ok(()) => ran += 1,
             Err(error) => assert_ne!(error.kind(), ErrorKind::Internal, "{case}: {error}"),
         }
     }
     println!("{ran} of {count} ran to the end");
     assert!((count / 10..count * 9 / 10).contains(&ran));
+}
+
+#[test]
+fn a_corrupted_file_of_any_family_gives_an_error_or_runs() {
+    let fixtures = Fixture::tiny(|fixture| fixture.base.is_none());
+    let specimen = |it: &Fixture| Specimen::new(&it.name, it.converted(TensorType::F16));
+    corrupt(&mut Vec::from_iter(fixtures.iter().map(specimen)), 10_000);
 }

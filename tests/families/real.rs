@@ -6,8 +6,9 @@ use quipu::{
 
 use crate::accuracy::LIMIT;
 use crate::adapters::check_switching;
+use crate::corruption::{Specimen, corrupt};
 use crate::fixture::{Fixture, Loaded, logits};
-use crate::models::{REAL_REPO, converted, real_model};
+use crate::models::{REAL_REPO, converted, quantized_model, real_model};
 use crate::same_bits::digest;
 
 #[test]
@@ -53,4 +54,17 @@ fn an_adapter_on_smollm2_matches_peft() {
     let base = error(&loaded);
     println!("off by {adapted} with the adapter, and by {base} without");
     assert!(adapted < LIMIT && base > 20.0 * LIMIT);
+}
+
+#[test]
+fn a_corrupted_published_model_gives_an_error_or_runs() {
+    let minilm = Fixture::read("all-minilm").base.unwrap();
+    let mut specimens = vec![Specimen::new(
+        &minilm,
+        converted(&[minilm.as_ref()], TensorType::F16),
+    )];
+    let smollm2 = quantized_model("Q4_K_M").unwrap_or_else(real_model);
+    specimens.push(Specimen::new(REAL_REPO, std::fs::read(smollm2).unwrap()));
+    let count = std::env::var("QUIPU_TEST_CORRUPTIONS").map_or(100, |count| count.parse().unwrap());
+    corrupt(&mut specimens, count);
 }

@@ -39,10 +39,7 @@ fn token_types(file: &Gguf) -> Vec<i32> {
 fn assert_same_tokens(file: &Gguf, original: &Value) {
     let theirs: tokenizers::Tokenizer = original.to_string().parse().unwrap();
     let ours = Tokenizer::new(file.metadata()).unwrap();
-    let options = EncodeOptions {
-        add_special: true,
-        parse_special: false,
-    };
+    let options = EncodeOptions::PLAIN.adding_special(true);
     let mut rng = Rng::with_seed(7);
     let fragments = [
         "he", "llo", "l", "o", " ", " he", "\n", "1", "2", "12", "'s", "é", "📝", "!", " The",

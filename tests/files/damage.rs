@@ -19,10 +19,8 @@ fn assert_refused(bytes: &[u8], kind: ErrorKind, words: &[&str]) {
     let path = dir.path().join("bad.gguf");
     fs::write(&path, bytes).unwrap();
     for mmap in [true, false] {
-        let options = LoadOptions {
-            mmap,
-            ..LoadOptions::default()
-        };
+        let mut options = LoadOptions::default();
+        options.mmap = mmap;
         let outcome = Gguf::open(Source::Path(path.clone()), options);
         assert_fails(outcome, kind, &[words, &["bad.gguf"]].concat());
     }

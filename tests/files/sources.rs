@@ -14,10 +14,9 @@ use crate::{assert_fails, open};
 const OFFSET: u64 = 4100;
 
 fn options(mmap: bool) -> LoadOptions<'static> {
-    LoadOptions {
-        mmap,
-        ..LoadOptions::default()
-    }
+    let mut options = LoadOptions::default();
+    options.mmap = mmap;
+    options
 }
 
 fn write_parts(dir: &Path, parts: &[Vec<u8>]) -> Vec<PathBuf> {
@@ -255,11 +254,9 @@ fn progress_rises_to_one_and_can_cancel_at_any_report() {
                 reports.push(fraction);
                 reports.len() <= allowed
             };
-            let options = LoadOptions {
-                mmap,
-                progress: Some(&mut listen),
-                ..LoadOptions::default()
-            };
+            let mut options = LoadOptions::default();
+            options.mmap = mmap;
+            options.progress = Some(&mut listen);
             (Gguf::open(Source::Path(path.clone()), options), reports)
         };
         let (outcome, reports) = load(usize::MAX);
@@ -311,10 +308,8 @@ fn mlock_locks_the_file_or_warns_of_the_limit() {
     // One on each side of the usual limit of 8 MiB.
     for model in [TinyModel::default(), large_model(9)] {
         let memory = Bytes::from(model.bytes());
-        let options = LoadOptions {
-            mlock: true,
-            ..LoadOptions::default()
-        };
+        let mut options = LoadOptions::default();
+        options.mlock = true;
         let file = Gguf::open(Source::Memory(vec![memory.clone()]), options).unwrap();
         assert_eq!(file.tensors(), model.tensors());
         let warnings = std::mem::take(&mut *WARNINGS.0.lock().unwrap());

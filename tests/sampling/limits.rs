@@ -112,10 +112,13 @@ fn grammars_work_up_to_the_limits_and_are_refused_past_them() {
     let groups = |depth| Grammar::Gbnf(format!("root ::= {}", nested("(\"a\" ", "", ")*", depth)));
     attempt(groups(100)).unwrap();
     assert_refused(groups(100_000), "nested more than 100 deep");
-    for last in [r#""b""#, r#""b" root?"#] {
-        attempt(rule_chain(19_990, r#""a" @ | "c""#, last)).unwrap();
+    // With recursion each rule takes several symbols.
+    let recursive = r#""b" root?"#;
+    for (last, rules) in [(r#""b""#, 19_990), (recursive, 12_000)] {
+        attempt(rule_chain(rules, r#""a" @ | "c""#, last)).unwrap();
         attempt(rule_chain(60, "@ @", last)).unwrap();
     }
+    assert_refused(rule_chain(19_990, r#""a" @ | "c""#, recursive), "65000");
     let letters: String = ('一'..).take(8_001).collect();
     assert_refused(
         rule_chain(0, "", &format!("\"{letters}\" root?")),

@@ -16,10 +16,7 @@ fn every_finished_reply_of_the_real_model_is_valid() {
     let tokenizer = model.tokenizer().unwrap();
     let mut context = Context::new(&model, &ContextOptions::default()).unwrap();
     let chat = "<|im_start|>user\nGive an example in JSON.<|im_end|>\n<|im_start|>assistant\n";
-    let markers = EncodeOptions {
-        parse_special: true,
-        ..EncodeOptions::default()
-    };
+    let markers = EncodeOptions::PLAIN.parsing_special(true);
     let prompt = tokenizer.encode(chat, markers).unwrap();
     context.decode(&prompt).unwrap();
     let first_logits = context.logits().to_vec();

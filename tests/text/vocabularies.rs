@@ -10,18 +10,11 @@ pub const USER_DEFINED: i32 = 4;
 pub const UNUSED: i32 = 5;
 pub const BYTE: i32 = 6;
 
-pub const PLAIN: EncodeOptions = EncodeOptions {
-    add_special: false,
-    parse_special: false,
-};
-pub const PARSE: EncodeOptions = EncodeOptions {
-    add_special: false,
-    parse_special: true,
-};
-pub const ADD: EncodeOptions = EncodeOptions {
-    add_special: true,
-    parse_special: true,
-};
+pub const PLAIN: EncodeOptions = EncodeOptions::PLAIN;
+pub const PARSE: EncodeOptions = EncodeOptions::PLAIN.parsing_special(true);
+pub const ADD: EncodeOptions = EncodeOptions::PLAIN
+    .adding_special(true)
+    .parsing_special(true);
 
 #[derive(Clone, Default)]
 pub struct Vocabulary {

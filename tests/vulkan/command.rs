@@ -67,3 +67,27 @@ fn without_a_driver_the_command_warns_and_goes_on() {
     );
     assert_eq!(text, quipu(RUN, false).0);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn without_a_loader_the_command_says_so_and_goes_on() {
+    let folder = tempfile::tempdir().unwrap();
+    TinyModel::default().write(folder.path().join("m.gguf"));
+    // The system takes the first file of that name, and this one cannot be loaded.
+    std::fs::write(folder.path().join("libvulkan.so.1"), "").unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_quipu"));
+    command
+        .current_dir(&folder)
+        .args(RUN.split(' '))
+        .args(["-ngl", "99"]);
+    command
+        .env("QUIPU_CACHE", folder.path())
+        .env("LD_LIBRARY_PATH", folder.path());
+    let output = command.output().unwrap();
+    let log = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        log.contains("on the CPU: there is no Vulkan loader"),
+        "{log}"
+    );
+    assert_eq!(String::from_utf8_lossy(&output.stdout), quipu(RUN, false).0);
+}

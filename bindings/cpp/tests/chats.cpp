@@ -227,7 +227,7 @@ TEST(old_turns_are_dropped_when_asked) {
 TEST(answers_are_cached) {
     AnswerCacheOptions existing;
     existing.must_exist = true;
-    CHECK(AnswerCache::open("answers.db", existing) && !std::filesystem::exists("answers.db"));
+    CHECK(!AnswerCache::open("answers.db", existing) && !std::filesystem::exists("answers.db"));
     AnswerCache cache = *AnswerCache::open("answers.db");
     const Context context = context_of(load("model.gguf"));
     ChatOptions options;

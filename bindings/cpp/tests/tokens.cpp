@@ -44,6 +44,7 @@ TEST(text_survives_as_byte_tokens) {
     CHECK(joined == text && detokenizer.push({0xF0})->empty() && *detokenizer.finish() == "\uFFFD");
     CHECK(*Detokenizer::create(model, {true})->push({eos}) == "<|im_end|>");
     CHECK(detokenizer.ends_generation(eos) && model.ends_generation(eos));
+    CHECK(model.token_bytes(world)->size() == 6 && (*model.token_bytes(0xc3))[0] == 0xc3);
     CHECK(!model.ends_generation(hello) && !model.ends_generation(no_token));
 }
 
@@ -238,6 +239,8 @@ TEST(long_texts_are_split_or_cut) {
     EmbedOptions options;
     options.truncate = true;
     CHECK(embedder.embed({text}, options)->token_counts[0] == 6);
+    options.progress = [](float) { return false; };
+    FAILS(embedder.embed({text}, options), cancelled, "");
     for (const auto &passages : {*embedder.split(text), *split(model, text, {4})}) {
         CHECK(passages.size() == 3 && text.substr(passages[1].offset, passages[1].size) == "xyz");
     }

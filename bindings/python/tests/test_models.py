@@ -77,6 +77,9 @@ class Facts(TestCase):
         self.assertEqual((info.architecture, info.pooling), ("llama", "unspecified"))
         self.assertIs(info.can_generate, True)
         self.assertTrue(tiny().ends_generation(info.eos_token))
+        pieces = [tiny().token_bytes(token) for token in (0, 0xC3, 268)]
+        self.assertEqual(pieces, [b"\0", b"\xc3", b" world"])
+        self.assertRaises(quipu.InvalidArgumentError, tiny().token_bytes, 272)
         self.assertFalse(tiny().ends_generation(info.eos_token + 2**32))
         self.assertEqual((metadata["test.largest"], metadata["test.negative"]), (2**64 - 1, -5))
         self.assertIs(metadata["tokenizer.ggml.add_bos_token"], True)

@@ -148,6 +148,12 @@ class Embeddings(TestCase):
         self.embedder.set_adapters({quipu.Adapter(self.model, FILES / "a.gguf"): 3})
         self.assertEqual(joined(self.embedder.embed(TEXTS)), floats("a.vectors"))
 
+    def test_progress_is_heard_and_cancels_by_raising(self) -> None:
+        heard: list[float] = []
+        self.embedder.embed(TEXTS, progress=heard.append)
+        self.assertEqual(heard, [0, 1])
+        self.assertRaises(ZeroDivisionError, self.embedder.embed, TEXTS, progress=lambda it: 1 / it)
+
     def test_tokens_embed_as_their_texts_do(self) -> None:
         tokens = [self.embedder.tokenize(text) for text in TEXTS]
         embeddings = self.embedder.embed_tokens(tokens)

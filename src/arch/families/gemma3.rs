@@ -14,7 +14,10 @@ pub(super) fn plan(file: Loader) -> Result<Plan> {
 pub(super) fn plan_for_embedding(file: Loader) -> Result<Plan> {
     let mut net = gemma::network(file)?;
     net.causal = false;
-    add_layers(net, file)
+    let mut plan = add_layers(net, file)?;
+    plan.pooler.prefixes = ["task: search result | query: ", "title: none | text: "];
+    plan.pooler.expects_dense = true;
+    Ok(plan)
 }
 
 fn add_layers(mut net: Network, file: Loader) -> Result<Plan> {

@@ -5,7 +5,9 @@ use crate::error::Result;
 use crate::plan::{Pairing, Plan};
 
 pub(super) fn plan(file: Loader) -> Result<Plan> {
-    plan_with(file, |net, layer| net.add_feed_forward(layer, "ffn_norm"))
+    let mut plan = plan_with(file, |net, layer| net.add_feed_forward(layer, "ffn_norm"))?;
+    plan.pooler.expects_end_token = true;
+    Ok(plan)
 }
 
 pub(super) fn plan_with_experts(file: Loader) -> Result<Plan> {

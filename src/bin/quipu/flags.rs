@@ -50,16 +50,14 @@ fn show_single_dash(arg: Arg) -> Arg {
 fn rewrite(root: &Command, words: impl Iterator<Item = OsString>) -> Result<Vec<OsString>> {
     let (mut words, mut model) = (words.peekable(), None);
     let mut rewritten: Vec<OsString> = words.next().into_iter().collect();
-    let mut command = root;
+    let (mut command, mut bare_word) = (root, None);
     while let Some(word) = words.next() {
         if word == "--" {
             break;
         }
         let Some(flag) = word.to_str().filter(|w| w.starts_with('-') && *w != "-") else {
-            // Ollama's way to name the model.
-            if command.get_name() == "run" && rewritten.last().is_some_and(|last| last == "run") {
-                rewritten.push("--model".into());
-                model = Some(word.clone());
+            if command.get_name() == "run" {
+                bare_word.get_or_insert(rewritten.len());
             }
             command = command.find_subcommand(&word).unwrap_or(command);
             rewritten.push(word);
@@ -89,6 +87,11 @@ fn rewrite(root: &Command, words: impl Iterator<Item = OsString>) -> Result<Vec<
             word.extend([":".into(), scale]);
         }
         rewritten.push(word);
+    }
+    // Ollama's way to name the model.
+    if let Some(at) = bare_word.filter(|_| model.is_none()) {
+        model = Some(rewritten[at].clone());
+        rewritten.insert(at, "--model".into());
     }
     if let Some(model) = model {
         rewritten.extend(stored_adapters(command, model.as_ref())?);

@@ -39,10 +39,9 @@ pub struct SpecialTokenArgs {
 
 impl SpecialTokenArgs {
     pub fn encode(&self, tokenizer: &Tokenizer, text: &str) -> Result<Vec<Token>> {
-        let options = EncodeOptions {
-            add_special: !self.no_bos,
-            parse_special: !self.no_parse_special,
-        };
+        let options = EncodeOptions::PLAIN
+            .adding_special(!self.no_bos)
+            .parsing_special(!self.no_parse_special);
         Ok(tokenizer.encode(text, options)?)
     }
 }

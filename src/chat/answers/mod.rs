@@ -18,6 +18,7 @@ use serde::Serialize;
 pub(crate) use self::record::{Piece, Record, Span, key_of};
 use crate::engine::AnswerKey;
 use crate::error::{Result, ensure, error};
+use crate::os::lock;
 
 /// Room for the empty tables and a few answers.
 const SMALLEST_CAP: u64 = 64 << 10;
@@ -33,7 +34,7 @@ pub struct AnswerCacheOptions {
     pub max_bytes: u64,
     /// How long after it was stored an answer expires. By default it never does.
     pub max_age: Option<Duration>,
-    /// Whether a missing file is made, as it is by default.
+    /// Whether a missing file is made, as it is by default. Otherwise opening one is an error.
     pub create: bool,
 }
 
@@ -143,7 +144,10 @@ impl AnswerCache {
             path: path.to_owned(),
             store: new_store(&absolute, options)?,
         };
-        let _ = cache.with_store(|store| store.connect());
+        let connected = cache.with_store(|store| store.connect());
+        if !options.create && !absolute.exists() {
+            connected?;
+        }
         Ok(cache)
     }
 
@@ -201,7 +205,7 @@ impl AnswerCache {
     }
 
     fn with_store<T>(&self, work: impl FnOnce(&mut dyn Store) -> Result<T>) -> Result<T> {
-        let mut store = super::lock(&self.store);
+        let mut store = lock(&self.store);
         work(&mut *store)
             .map_err(|error| error.about(format_args!("answer cache {}", self.path.display())))
     }

@@ -11,7 +11,7 @@ use super::sqlite::{self, Checked, damaged};
 use super::{AnswerCacheOptions, CacheUsage, Entry, Store};
 use crate::engine::AnswerKey;
 
-use crate::error::{Error, ErrorKind, Result, ensure, try_push, try_with_capacity};
+use crate::error::{Error, ErrorKind, Result, ensure, try_copy, try_push};
 
 /// A hit is written at once, unless it follows another within this time.
 const HIT_INTERVAL: Duration = Duration::from_secs(1);
@@ -298,7 +298,5 @@ fn verified(key: &AnswerKey, expected: [u8; 16], record: &[u8]) -> Result<Vec<u8
     if checksum(key, record) != expected {
         return Err(damaged(format_args!("answer {key} fails its checksum")));
     }
-    let mut copy = try_with_capacity(record.len(), "a cached answer")?;
-    copy.extend_from_slice(record);
-    Ok(copy)
+    try_copy(record, "a cached answer")
 }

@@ -12,9 +12,8 @@ use super::steering::ToolChoice;
 use crate::Token;
 use crate::error::{Result, ensure, error};
 use crate::sample::{Grammar, MAX_TOP_LOG_PROBABILITIES};
-use crate::text::{Message, Tokenizer, Tool};
+use crate::text::{Message, Tokenizer, Tool, check_json_size};
 
-/// Parsed JSON can take many times the room of its text.
 pub(super) const MAX_JSON_BYTES: usize = 32 << 20;
 const MAX_CHOICES: u32 = 128;
 
@@ -55,6 +54,7 @@ fn parse(text: &str, subject: &str) -> Result<Value> {
         InvalidArgument,
         "{subject} has {len} bytes, and the limit is {MAX_JSON_BYTES}"
     );
+    check_json_size([text.as_bytes()], subject)?;
     serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|cause| error!(InvalidArgument, "{subject} is not valid JSON: {cause}"))
 }
@@ -83,6 +83,7 @@ impl Request {
         text: &str,
         defaults: &Settings,
         tokenizer: &Tokenizer,
+        capacity: usize,
         ignore_unknown: bool,
     ) -> Result<Self> {
         let json = parse(text, "the request")?;
@@ -96,7 +97,7 @@ impl Request {
         for (name, value) in Field::new("the request", &json).object()? {
             let field = Field::new(name, value);
             if name == "prompt" && field.is_given() {
-                request.prompt = Some(prompt::read(&field, tokenizer)?);
+                request.prompt = Some(prompt::read(&field, tokenizer, capacity)?);
                 continue;
             }
             let is_known = value.is_null()

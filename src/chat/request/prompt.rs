@@ -4,11 +4,12 @@ use serde_json::Value;
 
 use super::field::Field;
 use crate::Token;
+use crate::chat::layout::check_worth_tokenizing;
 use crate::error::Result;
 use crate::text::{EncodeOptions, Tokenizer};
 
 /// A text, or a list of tokens and texts. Only a text at the very start gets the start token.
-pub(super) fn read(field: &Field, tokenizer: &Tokenizer) -> Result<Vec<Token>> {
+pub(super) fn read(field: &Field, tokenizer: &Tokenizer, capacity: usize) -> Result<Vec<Token>> {
     let encode = |text, add_special| {
         let options = EncodeOptions {
             add_special,
@@ -17,10 +18,12 @@ pub(super) fn read(field: &Field, tokenizer: &Tokenizer) -> Result<Vec<Token>> {
         tokenizer.encode(text, options)
     };
     let parts = match field.value {
-        Value::String(text) => return encode(text, true),
+        Value::String(_) => std::slice::from_ref(field.value),
         Value::Array(parts) => parts,
         _ => return Err(field.must_be("a string, or an array of tokens and strings")),
     };
+    let texts = parts.iter().filter_map(Value::as_str);
+    check_worth_tokenizing(texts.map(str::len).sum(), capacity)?;
     let mut tokens = Vec::new();
     for (index, part) in parts.iter().enumerate() {
         match part.as_str() {

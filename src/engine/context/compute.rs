@@ -33,7 +33,16 @@ impl Context {
             self.check(&self.tracks[self.index_of(sequence)?], tokens, outputs)?;
         }
         let engine = self.engine();
-        let call = engine.shared().call()?;
+        self.append_within(&engine.shared().call()?, inputs, outputs)
+    }
+
+    /// The inputs have been checked.
+    pub(super) fn append_within(
+        &mut self,
+        call: &Call,
+        inputs: &[(Sequence, &[Token])],
+        outputs: usize,
+    ) -> Result<()> {
         let mut progress = Progress::default();
         let begun = inputs.iter().try_for_each(|&(sequence, tokens)| {
             progress.total += tokens.len();
@@ -44,7 +53,7 @@ impl Context {
             self.tracks[index].begin(tokens, outputs)
         });
         let result =
-            begun.and_then(|()| guarded(|| self.meet_goals(&call, &mut progress).map(drop)));
+            begun.and_then(|()| guarded(|| self.meet_goals(call, &mut progress).map(drop)));
         self.tracks
             .iter_mut()
             .for_each(|track| track.end(result.is_ok()));

@@ -117,12 +117,26 @@ impl Context {
     /// Appends tokens to several sequences in shared passes, and keeps the logits after the last of
     /// each. It allocates nothing, and after an error none has changed.
     pub fn decode_many(&mut self, inputs: &[(Sequence, &[Token])]) -> Result<()> {
+        self.decode_many_with_outputs(inputs, 1)
+    }
+
+    /// As [`Self::decode_many`], with `outputs` rows of logits for each: 0 or 1, if there are several.
+    pub fn decode_many_with_outputs(
+        &mut self,
+        inputs: &[(Sequence, &[Token])],
+        outputs: usize,
+    ) -> Result<()> {
         ensure!(
             !inputs.is_empty(),
             InvalidArgument,
             "there are no sequences to decode"
         );
-        self.append(inputs, 1)
+        ensure!(
+            outputs <= 1 || inputs.len() == 1,
+            InvalidArgument,
+            "cannot give {outputs} rows of logits for each of several sequences: the limit is 1"
+        );
+        self.append(inputs, outputs)
     }
 
     /// The tokens given to the last decode that came from the cache.

@@ -5,8 +5,11 @@ use std::io::{BufReader, Read, Write};
 use std::path::Path;
 
 use super::Context;
+use super::track::Track;
+use crate::Token;
 use crate::cache::Use;
-use crate::engine::saved::{self, Extras};
+use crate::engine::saved::{self, Extras, Found};
+use crate::engine::shared::Call;
 use crate::error::{Result, ensure, error};
 use crate::os::{AtomicFile, DefaultFloatMode};
 
@@ -60,17 +63,28 @@ impl Context {
 
     /// Replaces the sequence with a saved one, and reads no byte past its end.
     ///
-    /// It must come from this version of the library, with the same model, adapters, cache types and
-    /// RoPE settings, and fit in the context. After an error no sequence has changed.
+    /// It must have the same model, adapters, cache types and RoPE settings, and fit in the context.
+    /// Of one that another version of the library saved, only the model and adapters must be the same,
+    /// and its tokens are computed again as by a decode. After an error no sequence has changed.
     pub fn restore_from(&mut self, mut input: impl Read) -> Result<()> {
         self.read(&mut input)
     }
 
     fn read(&mut self, input: &mut dyn Read) -> Result<()> {
-        let (shared, track) = (self.engine.shared(), &mut self.tracks[self.selected]);
-        let _call = shared.call()?;
-        let runner = &mut shared.visit(false)?.runner;
-        let restored = saved::read(shared, runner, Some(&mut track.spare), input)?;
+        let engine = self.engine();
+        let (shared, track) = (engine.shared(), &mut self.tracks[self.selected]);
+        let call = shared.call()?;
+        let mut machine = shared.visit(false)?;
+        let runner = &mut machine.runner;
+        let restored = match saved::read(shared, runner, Some(&mut track.spare), input)? {
+            Found::Computed(restored) => restored,
+            Found::Tokens {
+                tokens, had_logits, ..
+            } => {
+                drop(machine);
+                return self.recompute(&call, &tokens, had_logits);
+            }
+        };
         runner.store.release(track.sequence.id(), Use::Idle);
         if let Some(entry) = restored.entry {
             track.tokens[..restored.len].copy_from_slice(runner.store.tokens(entry));
@@ -79,5 +93,23 @@ impl Context {
         (track.len, track.unshifted_len) = (restored.len, restored.unshifted_len);
         track.take_spare(restored.has_logits);
         Ok(())
+    }
+
+    fn recompute(&mut self, call: &Call, tokens: &[Token], wants_logits: bool) -> Result<()> {
+        let _floats = DefaultFloatMode::enter();
+        let shared = self.engine.shared();
+        // The thread that would resume is often this one.
+        ensure!(
+            !shared.control().paused,
+            Busy,
+            "the context is paused, and another version's state must be computed again: resume it first"
+        );
+        let empty = Track::new(self.selected(), shared)?;
+        let old = std::mem::replace(&mut self.tracks[self.selected], empty);
+        if tokens.is_empty() {
+            return Ok(());
+        }
+        self.append_within(call, &[(self.selected(), tokens)], wants_logits.into())
+            .inspect_err(|_| self.tracks[self.selected] = old)
     }
 }

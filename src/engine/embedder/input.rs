@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{EmbedOptions, Embedder, Prefix};
 use crate::Token;
-use crate::error::{Error, Result, ensure, error, try_grow, try_with_capacity};
+use crate::error::{Error, Result, ensure, error, try_copy, try_grow};
 use crate::text::{EncodeOptions, SplitOptions};
 
 /// How much of a text is tokenized before looking at whether it is already too long.
@@ -12,23 +12,19 @@ const FIRST_READ_BYTES: usize = 1 << 16;
 /// How far back, in tokens, stopping partway through a text can change how it is tokenized.
 const UNSETTLED_TOKENS: usize = 256;
 
-/// EmbeddingGemma's published prompts for retrieval, which its published GGUF files leave out.
-const GEMMA_QUERY: &str = "task: search result | query: ";
-const GEMMA_DOCUMENT: &str = "title: none | text: ";
-
 impl Embedder {
     /// The text that `prefix` stands for with this model, which may be empty.
     pub fn prefix<'a>(&'a self, prefix: Prefix<'a>) -> Result<&'a str> {
-        let (key, gemma) = match prefix {
+        let [query, document] = self.model().plan()?.pooler.prefixes;
+        let (key, published) = match prefix {
             Prefix::None => return Ok(""),
             Prefix::Custom(text) => return Ok(text),
-            Prefix::Query => ("query_prefix", GEMMA_QUERY),
-            Prefix::Document => ("document_prefix", GEMMA_DOCUMENT),
+            Prefix::Query => ("query_prefix", query),
+            Prefix::Document => ("document_prefix", document),
         };
         let family = self.model().architecture();
         let own = (self.model().metadata()).optional(&format!("{family}.embedding.{key}"))?;
-        let published = (family == "gemma-embedding").then_some(gemma);
-        Ok(own.or(published).unwrap_or_default())
+        Ok(own.unwrap_or(published))
     }
 
     /// As [`Tokenizer::split`](crate::Tokenizer::split), with `max_tokens` lowered as far as it
@@ -79,8 +75,7 @@ impl Embedder {
         if len < tokens.len() && !options.truncate {
             return Err(self.too_long(&format!("{} tokens", tokens.len())));
         }
-        let mut kept = try_with_capacity(len, "tokens")?;
-        kept.extend_from_slice(&tokens[..len]);
+        let mut kept = try_copy(&tokens[..len], "tokens")?;
         // A model may pool at the closing token, and any was trained to see it.
         let closing = self.model().tokenizer().ok().and_then(|t| t.eos());
         if let Some(&closing) = tokens.last().filter(|&&last| Some(last) == closing) {

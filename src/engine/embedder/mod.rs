@@ -14,7 +14,7 @@ use crate::error::{Result, ensure, error, try_filled, try_with_capacity};
 use crate::gpu::{GpuOptions, Placement};
 use crate::model::Model;
 use crate::os::{DefaultFloatMode, Reserved};
-use crate::plan::{Plan, Pooling};
+use crate::plan::{Plan, Pooler, Pooling};
 use crate::simd::Isa;
 pub use options::{EmbedOptions, EmbedderOptions, Prefix};
 
@@ -46,7 +46,7 @@ impl Embedder {
     pub fn new(model: &Model, options: &EmbedderOptions) -> Result<Self> {
         model.check_has_weights()?;
         let embedder = Self::assemble(model, options)?;
-        warn_of_flawed_file(model, embedder.pooling, model.plan()?.pooler.dense.len());
+        warn_of_flawed_file(model, embedder.pooling, &model.plan()?.pooler);
         Ok(embedder)
     }
 
@@ -85,13 +85,34 @@ impl Embedder {
     /// A text past [`Self::token_limit`] is a [`ContextFull`](crate::ErrorKind::ContextFull) error,
     /// found before any is computed. One with no tokens at all has a vector of zeros.
     pub fn embed(&mut self, texts: &[&str], options: &EmbedOptions) -> Result<Vec<f32>> {
+        self.embed_with_progress(texts, options, &mut |_| true)
+    }
+
+    /// As [`Self::embed`]. `progress` hears the share of the tokens that is done, before each pass and
+    /// at the end, and cancels the call by returning false.
+    pub fn embed_with_progress(
+        &mut self,
+        texts: &[&str],
+        options: &EmbedOptions,
+        progress: &mut dyn FnMut(f32) -> bool,
+    ) -> Result<Vec<f32>> {
         let _floats = DefaultFloatMode::enter();
         let texts = for_each_text(texts, |text| self.tokenize(text, options))?;
-        self.compute(&texts, options)
+        self.compute(&texts, options, progress)
     }
 
     /// As [`Self::embed`], for texts that already have their prefix and special tokens.
     pub fn embed_tokens(&mut self, texts: &[&[Token]], options: &EmbedOptions) -> Result<Vec<f32>> {
+        self.embed_tokens_with_progress(texts, options, &mut |_| true)
+    }
+
+    /// As [`Self::embed_tokens`], with the `progress` of [`Self::embed_with_progress`].
+    pub fn embed_tokens_with_progress(
+        &mut self,
+        texts: &[&[Token]],
+        options: &EmbedOptions,
+        progress: &mut dyn FnMut(f32) -> bool,
+    ) -> Result<Vec<f32>> {
         let _floats = DefaultFloatMode::enter();
         ensure!(
             options.prefix == Prefix::None,
@@ -99,14 +120,25 @@ impl Embedder {
             "a prefix cannot be put before tokens: tokenize it with the text"
         );
         let texts = for_each_text(texts, |tokens| self.fit(tokens, options))?;
-        self.compute(&texts, options)
+        self.compute(&texts, options, progress)
     }
 
-    fn compute(&mut self, texts: &[Vec<Token>], options: &EmbedOptions) -> Result<Vec<f32>> {
+    fn compute(
+        &mut self,
+        texts: &[Vec<Token>],
+        options: &EmbedOptions,
+        progress: &mut dyn FnMut(f32) -> bool,
+    ) -> Result<Vec<f32>> {
         let (full_len, len) = (self.vector_len(), self.vector_len_with(options)?);
         let mut vectors = try_filled(0.0, texts.len().saturating_mul(len), "the vectors")?;
         let mut token_counts = try_with_capacity(texts.len(), "the texts")?;
         token_counts.extend(texts.iter().map(Vec::len));
+        let (mut done, total) = (0, token_counts.iter().sum::<usize>().max(1));
+        let mut report = |done: usize| {
+            let goes_on = progress(done as f32 / total as f32);
+            ensure!(goes_on, Cancelled, "the embedding was cancelled");
+            Ok(())
+        };
 
         let mut waiting = (0..texts.len())
             .filter(|&at| !texts[at].is_empty())
@@ -122,7 +154,7 @@ impl Embedder {
             }
             let members = Vec::from_iter(group.iter().map(|&at| &texts[at][..]));
             let full = loop {
-                let full = self.full_vectors(&members);
+                let full = self.full_vectors(&members, &mut |start| report(done + start));
                 (0..group.len()).for_each(|sequence| self.runner.clear(sequence));
                 if !self.runner.take_lost_cache() {
                     break full;
@@ -140,13 +172,20 @@ impl Embedder {
                     normalize(vector);
                 }
             }
+            done += tokens;
         }
+        report(total)?;
         self.token_counts = token_counts;
         Ok(vectors)
     }
 
-    /// Runs texts that fit one pass together, or one text in as many passes as it needs.
-    fn full_vectors(&mut self, texts: &[&[Token]]) -> Result<Vec<f32>> {
+    /// Runs texts that fit one pass together, or one text in as many passes as it needs. `before_pass`
+    /// is told where each starts.
+    fn full_vectors(
+        &mut self,
+        texts: &[&[Token]],
+        before_pass: &mut dyn FnMut(usize) -> Result<()>,
+    ) -> Result<Vec<f32>> {
         let (width, pass_len) = (self.state_len, self.runner.limits.batch_len);
         let mut pooled = try_filled(0.0, texts.len() * width, "the vectors")?;
         let mut tokens = try_with_capacity(pass_len, "tokens")?;
@@ -154,6 +193,7 @@ impl Embedder {
             self.runner.set_final_len(sequence, text.len());
         }
         for start in (0..texts[0].len()).step_by(pass_len) {
+            before_pass(start)?;
             tokens.clear();
             let mut runs = Vec::new();
             for (sequence, text) in texts.iter().enumerate() {
@@ -350,17 +390,16 @@ impl fmt::Debug for Embedder {
 }
 
 /// Some published files run, but give other vectors than the model that they were made from.
-fn warn_of_flawed_file(model: &Model, pooling: Pooling, dense_layers: usize) {
-    let is_closed = model
-        .tokenizer()
-        .is_ok_and(|tokenizer| tokenizer.adds_eos());
-    match model.architecture() {
-        "gemma-embedding" if dense_layers == 0 => log::warn!(
-            "the file lacks EmbeddingGemma's dense layers, so its vectors are not those of sentence-transformers: convert the model again"
-        ),
-        "qwen3" if pooling == Pooling::Last && !is_closed => log::warn!(
-            "the file adds no end token to a text, which Qwen3-Embedding pools at: convert the model again"
-        ),
-        _ => {}
+fn warn_of_flawed_file(model: &Model, pooling: Pooling, pooler: &Pooler) {
+    if pooler.expects_dense && pooler.dense.is_empty() {
+        log::warn!(
+            "the file lacks the model's dense layers, so its vectors are not those of sentence-transformers: convert the model again"
+        );
+    }
+    let is_closed = model.tokenizer().is_ok_and(|it| it.adds_eos());
+    if pooler.expects_end_token && pooling == Pooling::Last && !is_closed {
+        log::warn!(
+            "the file adds no end token to a text, which the model pools at: convert the model again"
+        );
     }
 }

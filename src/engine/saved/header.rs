@@ -7,7 +7,7 @@ use crate::engine::shared::Shared;
 use crate::error::{Result, ensure};
 
 const MAGIC: [u8; 8] = *b"QUIPUSEQ";
-/// It also covers how the backend lays out a page and a state.
+/// How pages and states are laid out goes with the library's version, and not with this.
 const FORMAT_VERSION: usize = 1;
 
 pub(super) struct Header {
@@ -17,10 +17,14 @@ pub(super) struct Header {
     pub unshifted_len: usize,
     pub snapshots: usize,
     pub has_logits: bool,
+    /// The bytes between the tokens and the last checksum, so that any version can skip them.
+    pub computed_len: u64,
+    /// The library's version, if another than this one computed what follows the tokens.
+    pub other_version: Option<String>,
 }
 
 impl Header {
-    pub const LEN: usize = MAGIC.len() + 4 + size_of::<Origin>() + 5 * 4 + CHECKSUM_LEN;
+    pub const LEN: usize = MAGIC.len() + 4 + size_of::<Origin>() + 5 * 4 + 8 + CHECKSUM_LEN;
 
     pub fn write(&self, shared: &Shared, out: &mut Writer) -> Result<()> {
         out.bytes(&MAGIC)?;
@@ -36,6 +40,7 @@ impl Header {
         ] {
             out.number(number)?;
         }
+        out.bytes(&self.computed_len.to_le_bytes())?;
         out.checksum()
     }
 
@@ -58,8 +63,9 @@ impl Header {
         for number in &mut numbers {
             *number = input.number()?;
         }
+        let computed_len = u64::from_le_bytes(input.array()?);
         input.checksum()?;
-        origin.check_against(&Origin::of(shared))?;
+        let other_version = origin.check_against(&Origin::of(shared))?;
 
         let [len, position, unshifted_len, snapshots, has_logits] = numbers;
         let is_consistent = match position {
@@ -83,6 +89,8 @@ impl Header {
             unshifted_len,
             snapshots,
             has_logits: has_logits == 1,
+            computed_len,
+            other_version,
         })
     }
 }

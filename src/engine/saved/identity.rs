@@ -34,34 +34,33 @@ impl Origin {
         ])
     }
 
-    /// Names the first way in which a saved state's origin is not `ours`.
-    pub fn check_against(&self, ours: &Self) -> Result<()> {
+    /// Names the first way in which a saved state's origin is not `ours`. Another version of the
+    /// library is no error, and is given: what it computed will not be used.
+    pub fn check_against(&self, ours: &Self) -> Result<Option<String>> {
         let [library, model, adapters, keys, values, rope] =
             std::array::from_fn(|part| (self.0[part], ours.0[part]));
         let marked = [text(&library.0), text(&library.1)];
         let [(version, layers), (our_version, our_layers)] =
             (marked.each_ref()).map(|text| text.split_once(GPU_MARK).unwrap_or((text, "0")));
-        ensure!(
-            version != our_version || layers == our_layers,
-            InvalidArgument,
-            "the state was saved with {layers} layers on a GPU, and this context has {our_layers}"
-        );
-        ensure!(
-            library.0 == library.1,
-            Unsupported,
-            "the state was saved by version {version} of the library, and this is {our_version}"
-        );
-        for (other, (theirs, ours)) in [
-            ("another model, or another quantization of it", model),
-            ("other adapters, or other scales", adapters),
-            ("other RoPE settings", rope),
-        ] {
+        let check = |(theirs, ours): (Digest, Digest), other: &str| {
             ensure!(
                 theirs == ours,
                 InvalidArgument,
                 "the state was saved with {other}"
             );
+            Ok(())
+        };
+        check(model, "another model, or another quantization of it")?;
+        check(adapters, "other adapters, or other scales")?;
+        if version != our_version {
+            return Ok(Some(version.to_owned()));
         }
+        ensure!(
+            layers == our_layers,
+            InvalidArgument,
+            "the state was saved with {layers} layers on a GPU, and this context has {our_layers}"
+        );
+        check(rope, "other RoPE settings")?;
         for (part, (theirs, ours)) in [("keys", keys), ("values", values)] {
             ensure!(
                 theirs == ours,
@@ -71,7 +70,7 @@ impl Origin {
                 text(&ours)
             );
         }
-        Ok(())
+        Ok(None)
     }
 }
 

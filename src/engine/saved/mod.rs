@@ -12,7 +12,7 @@ use super::runner::Runner;
 use super::shared::Shared;
 use crate::Token;
 use crate::cache::{SequenceId, Shelf, Use, pages_to_resume, retentions};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, try_filled};
 use crate::plan::Retention;
 use header::Header;
 pub(super) use identity::{adapters_digest, rope_digest};
@@ -54,15 +54,19 @@ impl Layout {
         pages.sum::<u64>() + self.state
     }
 
-    /// Of a whole saved sequence without snapshots.
-    pub fn saved_len(&self, len: usize, has_logits: bool) -> u64 {
+    /// Of a sequence's blocks and logits, without snapshots.
+    fn computed_len(&self, len: usize, has_logits: bool) -> u64 {
         let blocks = if len > 0 {
             self.blocks_len(len, false)
         } else {
             0
         };
-        let logits = if has_logits { self.logits } else { 0 };
-        (Header::LEN + CHECKSUM_LEN + 4 * len) as u64 + blocks + logits
+        blocks + if has_logits { self.logits } else { 0 }
+    }
+
+    /// Of a whole saved sequence without snapshots.
+    pub fn saved_len(&self, len: usize, has_logits: bool) -> u64 {
+        (Header::LEN + CHECKSUM_LEN + 4 * len) as u64 + self.computed_len(len, has_logits)
     }
 }
 
@@ -87,6 +91,8 @@ pub(super) fn write(
     let (tokens, position) = points.first().map_or((&[][..], 0), |&(entry, len)| {
         (&store.tokens(entry)[..len], store.position(entry))
     });
+    let layout = Layout::of(runner)?;
+    let snapshots = (points.iter().skip(1)).map(|&(_, len)| 4 + layout.blocks_len(len, true));
     let header = Header {
         len: tokens.len(),
         position,
@@ -97,6 +103,9 @@ pub(super) fn write(
         },
         snapshots: points.len().saturating_sub(1),
         has_logits: extras.logits.is_some(),
+        computed_len: layout.computed_len(tokens.len(), extras.logits.is_some())
+            + snapshots.sum::<u64>(),
+        other_version: None,
     };
     header.write(shared, &mut out)?;
     out.bytes(bytemuck::cast_slice(tokens))?;
@@ -115,6 +124,16 @@ pub(super) fn write(
     out.flush()
 }
 
+pub(super) enum Found {
+    Computed(Restored),
+    /// Another version's arithmetic may differ from ours, so only its tokens are taken.
+    Tokens {
+        version: String,
+        tokens: Vec<Token>,
+        had_logits: bool,
+    },
+}
+
 pub(super) struct Restored {
     /// For the caller to assign, unless the sequence is empty.
     pub entry: Option<SequenceId>,
@@ -129,9 +148,16 @@ pub(super) fn read(
     runner: &mut Runner,
     logits: Option<&mut [f32]>,
     input: &mut dyn Read,
-) -> Result<Restored> {
+) -> Result<Found> {
     let mut input = Reader::new(input);
     let header = Header::read(shared, &mut input)?;
+    if let Some(version) = header.other_version.clone() {
+        return Ok(Found::Tokens {
+            version,
+            tokens: read_only_tokens(shared, &header, &mut input)?,
+            had_logits: header.has_logits,
+        });
+    }
     ensure!(
         runner.store.allows_position(header.position),
         Malformed,
@@ -156,12 +182,26 @@ pub(super) fn read(
             .iter()
             .for_each(|&entry| runner.store.assign(entry, Use::Free)),
     }
-    result.map(|()| Restored {
+    result?;
+    Ok(Found::Computed(Restored {
         entry: entries.first().copied(),
         len: header.len,
         unshifted_len: (header.position > 0).then_some(header.unshifted_len),
         has_logits: header.has_logits,
-    })
+    }))
+}
+
+fn read_only_tokens(shared: &Shared, header: &Header, input: &mut Reader) -> Result<Vec<Token>> {
+    let mut tokens = try_filled(0, header.len, "the saved tokens")?;
+    read_tokens(shared, &mut tokens, input)?;
+    input.skip(header.computed_len)?;
+    input.checksum().map(|()| tokens)
+}
+
+fn read_tokens(shared: &Shared, tokens: &mut [Token], input: &mut Reader) -> Result<()> {
+    input.bytes(bytemuck::cast_slice_mut(tokens))?;
+    check_tokens(tokens, &shared.model)
+        .map_err(|cause| error!(Malformed, "the saved state is damaged: {cause}"))
 }
 
 fn read_entries(
@@ -178,10 +218,7 @@ fn read_entries(
     let whole = runner.store.make(len, header.position, None);
     let whole = whole.ok_or_else(|| error!(Internal, "the cache has no room for one sequence"))?;
     entries.push(whole);
-    let tokens = &mut runner.store.tokens_mut(whole)[..len];
-    input.bytes(bytemuck::cast_slice_mut(tokens))?;
-    check_tokens(tokens, &shared.model)
-        .map_err(|cause| error!(Malformed, "the saved state is damaged: {cause}"))?;
+    read_tokens(shared, &mut runner.store.tokens_mut(whole)[..len], input)?;
     read_blocks(runner, whole, false, input)?;
 
     for _ in 0..header.snapshots {
@@ -268,17 +305,21 @@ impl Engine {
     /// will find it, and gives how many there are. It reads no byte past the state's end.
     ///
     /// It is refused as [`Context::restore_from`](super::Context::restore_from) describes. A shifted
-    /// sequence cannot be reused, and gives 0.
+    /// sequence cannot be reused, nor can what another version of the library computed: they give 0.
     pub fn restore_prefix(&self, mut input: impl Read) -> Result<usize> {
-        self.read_prefix(&mut input)
+        Ok(self.read_prefix(&mut input)?.0)
     }
 
-    fn read_prefix(&self, input: &mut dyn Read) -> Result<usize> {
+    /// Also gives the library's version, if another one saved it.
+    pub(crate) fn read_prefix(&self, input: &mut dyn Read) -> Result<(usize, Option<String>)> {
         let runner = &mut self.shared().visit(false)?.runner;
-        let restored = read(self.shared(), runner, None, input)?;
+        let restored = match read(self.shared(), runner, None, input)? {
+            Found::Computed(restored) => restored,
+            Found::Tokens { version, .. } => return Ok((0, Some(version))),
+        };
         if let Some(entry) = restored.entry {
             runner.store.assign(entry, Use::Idle);
         }
-        Ok(restored.unshifted_len.map_or(restored.len, |_| 0))
+        Ok((restored.unshifted_len.map_or(restored.len, |_| 0), None))
     }
 }

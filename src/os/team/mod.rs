@@ -7,12 +7,13 @@ mod turns;
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use std::{fmt, thread};
 
 use super::{Cores, new_thread};
 use crate::error::{Result, ensure, error};
+use crate::os::lock;
 pub(crate) use crew::{Crew, Interrupt};
 use pool::Pool;
 use scheduling::Scheduling;
@@ -161,7 +162,7 @@ impl Team {
 
     fn pool(&self) -> MutexGuard<'_, Pool> {
         // A job's panic passes through the lock only once its phase has ended.
-        self.0.pool.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.pool)
     }
 
     /// Readies as many of `wanted` threads as it can and may, and gives their number.

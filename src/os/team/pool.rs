@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 use super::DEFAULT_SPIN;
 use super::scheduling::Scheduling;
 use crate::error::{Result, error};
+use crate::os::lock;
 use crate::os::panics::{self, Owner};
 use crate::os::{DefaultFloatMode, new_thread};
 
@@ -217,7 +218,7 @@ impl Shared {
                 // that call keeps the job alive until this chunk is counted as finished below.
                 let job = unsafe { *self.phase.0.job.load(Relaxed).cast::<Job>() };
                 if let Err(panic) = catch_unwind(AssertUnwindSafe(|| job(chunk, worker))) {
-                    *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
+                    *lock(&self.panic) = Some(panic);
                 }
                 done += 1;
             }

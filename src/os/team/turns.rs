@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use crate::os::lock;
+
 /// How often a pass that waits looks whether it is still wanted.
 const PATIENCE: Duration = Duration::from_millis(5);
 
@@ -22,7 +24,7 @@ struct Queue {
 
 impl Turns {
     fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.queue)
     }
 
     /// So that this many can queue without allocating.

@@ -72,6 +72,8 @@ impl Vocabulary {
             initial_lexer_fuel: 10_000_000,
             step_lexer_fuel: 5_000_000,
             step_max_items: 10_000_000,
+            // It numbers symbols in 16 bits, and panics past that.
+            max_grammar_size: 65_000,
             verbose_errors: false,
             ..ParserLimits::default()
         };

@@ -13,7 +13,6 @@ mod tests;
 use std::sync::Arc;
 use std::{fmt, thread};
 
-use serde::Serialize;
 use serde_json::json;
 use twox_hash::XxHash3_128;
 
@@ -30,7 +29,7 @@ const MAX_LARK_BYTES: usize = 8 * MAX_SOURCE_BYTES;
 const COMPILER_STACK_BYTES: usize = 128 << 20;
 
 /// The texts that a reply may be.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Grammar {
     /// Any JSON value.

@@ -44,7 +44,7 @@ pub(crate) const THINK: Framing = Framing {
     ..PLAIN
 };
 
-const FRAMINGS: &[Framing] = &[
+pub(super) const FRAMINGS: &[Framing] = &[
     // gpt-oss
     Framing {
         signs: &["<|channel|>", "<|message|>"],

@@ -7,6 +7,8 @@ pub(crate) mod formats;
 pub(crate) mod framing;
 mod parser;
 pub(crate) mod schema;
+#[cfg(feature = "tools")]
+pub(crate) mod style;
 pub(crate) mod writing;
 
 use self::formats::CallFormat;

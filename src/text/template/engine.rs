@@ -184,7 +184,9 @@ fn explain(error: minijinja::Error) -> Error {
         );
     }
     let reason = match innermost.kind() {
-        minijinja::ErrorKind::OutOfFuel => "it takes too many steps or too much memory".into(),
+        minijinja::ErrorKind::OutOfFuel => format!(
+            "it takes too many steps or too much memory: the limit is {BASE_FUEL} steps, and up to {MAX_FUEL} for a long input"
+        ),
         minijinja::ErrorKind::WriteFailure => cause.to_string(),
         kind if detail.is_empty() => kind.to_string(),
         kind => format!("{kind}: {detail}"),

@@ -7,6 +7,7 @@ use super::engine::MAX_OUTPUT_BYTES;
 use super::values::MAX_DEPTH;
 use super::{Message, PromptOptions};
 use crate::error::{Result, ensure, error};
+use crate::text::check_json_size;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Input {
@@ -161,7 +162,11 @@ fn check_size(messages: &[Message], options: &PromptOptions) -> Result<()> {
         InvalidArgument,
         "the messages have {bytes} bytes, and the limit is {MAX_OUTPUT_BYTES}"
     );
-    Ok(())
+    let calls = messages.iter().flat_map(|turn| &turn.tool_calls);
+    check_json_size(
+        calls.map(|call| call.arguments.as_bytes()),
+        "the calls' arguments",
+    )
 }
 
 fn size(value: &Value, depth: usize) -> Result<usize> {

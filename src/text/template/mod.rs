@@ -27,7 +27,7 @@ use self::input::Input;
 pub use self::message::{Message, Tool, ToolCall};
 use self::prompt::Layout;
 pub use self::prompt::{Prompt, PromptOptions};
-use super::Tokenizer;
+use super::{Tokenizer, check_json_size};
 use crate::Token;
 use crate::error::{Result, ensure, error};
 use crate::gguf::Metadata;
@@ -130,6 +130,7 @@ impl ChatTemplate {
             "a chat template's variables are limited to {} bytes",
             engine::MAX_OUTPUT_BYTES
         );
+        check_json_size([request.as_bytes()], "a chat template's variables")?;
         let request = serde_json::from_str(request.trim_start_matches('\u{feff}'))
             .map_err(|error| error!(InvalidArgument, "the request is not JSON: {error}"))?;
         let Value::Object(request) = request else {

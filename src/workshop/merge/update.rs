@@ -2,8 +2,8 @@
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::error::{Result, ensure, error, try_filled, try_with_capacity};
-use crate::os::{check_thread_count, default_threads};
+use crate::error::{Result, ensure, error, try_copy, try_filled};
+use crate::os::{STACK_BYTES, check_thread_count, default_threads};
 use crate::quant::TensorType;
 
 /// The columns whose sums stay in registers together.
@@ -24,8 +24,7 @@ impl Update {
     pub fn new([a, b]: [&[f32]; 2], rank: usize, is_table: bool, scale: f32) -> Result<Self> {
         let (by_row, by_column) = if is_table { (a, b) } else { (b, a) };
         let (columns, purpose) = (by_column.len() / rank, "an adapter's factors");
-        let mut left = try_with_capacity(by_row.len(), purpose)?;
-        left.extend_from_slice(by_row);
+        let left = try_copy(by_row, purpose)?;
         let mut right = try_filled([0.0; TILE], columns.div_ceil(TILE) * rank, purpose)?;
         for (index, &value) in by_column.iter().enumerate() {
             let (term, column) = match is_table {
@@ -70,7 +69,8 @@ pub(crate) fn workers(threads: usize) -> Result<ThreadPool> {
         0 => default_threads(),
         asked => asked,
     };
-    (ThreadPoolBuilder::new().num_threads(threads).build())
+    let pool = ThreadPoolBuilder::new().stack_size(STACK_BYTES);
+    (pool.num_threads(threads).build())
         .map_err(|cause| error!(OutOfMemory, "cannot start {threads} threads: {cause}"))
 }
 

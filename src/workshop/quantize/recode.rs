@@ -1,10 +1,10 @@
 //! Turns one tensor into another type, a few pieces at a time and on every thread.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use crate::error::{Result, error, try_filled};
 use crate::gguf::{Tensor, Writer, quoted};
-use crate::os::{AtomicFile, Crew, DefaultFloatMode, Team, TeamOptions};
+use crate::os::{AtomicFile, Crew, DefaultFloatMode, Team, TeamOptions, lock};
 use crate::quant::{Encoder, TensorType, dequantize};
 use crate::simd::Isa;
 
@@ -195,8 +195,4 @@ impl Job<'_> {
 
 fn size(ty: TensorType, len: usize) -> usize {
     len / ty.block_len() * ty.block_bytes()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

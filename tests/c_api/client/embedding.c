@@ -1,7 +1,7 @@
 // Embedders and the splitter.
 #include <math.h>
 
-#include "client.h"
+#include "replies.h"
 
 static const char *const texts[] = {"hello world", "", "the end"};
 static const size_t lens[] = {11, 0, 7};
@@ -23,6 +23,63 @@ void check_vectors(quipu_embedder *embedder, const quipu_embed_options *options,
                    &error));
     CHECK(memcmp(vectors, expected, len) == 0);
     free(expected);
+}
+
+typedef struct {
+    float heard[16], limit;
+    size_t count;
+} Progress;
+
+static quipu_bool hear(void *user_data, float fraction) {
+    Progress *progress = user_data;
+    CHECK(progress->count < COUNT(progress->heard));
+    progress->heard[progress->count++] = fraction;
+    return fraction < progress->limit;
+}
+
+// The embedder takes one text in a pass.
+static void check_progress(quipu_embedder *embedder, const char *expected) {
+    DEFAULTS(quipu_embed_options, options);
+    Progress progress = {.limit = 0.1f};
+    options.progress = hear;
+    options.progress_user_data = &progress;
+    float vectors[FLOATS] = {0};
+    FAILS(quipu_embed(embedder, texts, lens, TEXTS, &options, vectors, FLOATS, NULL, &error),
+          CANCELLED, "cancelled");
+    CHECK(progress.count == 2 && vectors[0] == 0);
+
+    progress = (Progress){.limit = 2};
+    check_vectors(embedder, &options, expected);
+    CHECK(progress.count == TEXTS + 1 && progress.heard[0] == 0 && progress.heard[TEXTS] == 1);
+    for (size_t i = 0; i < TEXTS; i++) CHECK(progress.heard[i] < progress.heard[i + 1]);
+}
+
+void long_texts(void) {
+    static quipu_token tokens[TRAINED_LEN + 1];
+    const quipu_token *text = prompt_of(1, tokens, COUNT(tokens));
+    const char *const paths[] = {"model.gguf", "long-embedding.gguf"};
+    for (size_t path = 0; path < COUNT(paths); path++) {
+        quipu_model *model = load(paths[path]);
+        quipu_embedder *embedders[2];
+        for (size_t i = 0; i < COUNT(embedders); i++) {
+            DEFAULTS(quipu_embedder_options, options);
+            options.pooling = QUIPU_POOLING_MEAN, options.token_limit = TRAINED_LEN, options.batch_len = i * 77;
+            OK(quipu_embedder_create(model, &options, &embedders[i], &error));
+        }
+        const size_t counts[] = {511, 512, 513, 5000, COUNT(tokens)};
+        float vectors[2][VECTOR_LEN];
+        for (const size_t *count = counts; *count <= TRAINED_LEN; count++) {
+            for (size_t i = 0, computed; i < COUNT(embedders); i++) {
+                OK(quipu_embed_tokens(embedders[i], &text, count, 1, NULL, vectors[i], VECTOR_LEN, &computed, &error));
+                CHECK(computed == *count);
+            }
+            CHECK(memcmp(vectors[0], vectors[1], sizeof *vectors) == 0);
+        }
+        FAILS(quipu_embed_tokens(embedders[0], &text, &counts[4], 1, NULL, vectors[0], VECTOR_LEN, NULL, &error),
+              CONTEXT_FULL, "8193 tokens, but the model's limit is 8192");
+        for (size_t i = 0; i < COUNT(embedders); i++) quipu_embedder_free(embedders[i]);
+        quipu_model_free(model);
+    }
 }
 
 void embedding(void) {
@@ -50,6 +107,7 @@ void embedding(void) {
     CHECK(info.pooling == QUIPU_POOLING_LAST && info.token_limit == 20 && info.batch_len == 3);
     CHECK(info.threads == 1 && same_text(info.isa, info.isa_len, "scalar"));
     check_vectors(by_last, NULL, "last.vectors");
+    check_progress(by_last, "last.vectors");
     quipu_embedder_free(by_last);
 
     DEFAULTS(quipu_embed_options, options);
@@ -62,7 +120,7 @@ void embedding(void) {
     options.dimensions = 5;
     options.normalize = false;
     check_vectors(embedder, &options, "short-query.vectors");
-    options = (quipu_embed_options){sizeof options, QUIPU_PREFIX_CUSTOM, TEXT("D:"), 0, true, false};
+    options = (quipu_embed_options){sizeof options, QUIPU_PREFIX_CUSTOM, TEXT("D:"), 0, true, false, NULL, NULL};
     check_vectors(embedder, &options, "document.vectors");
 
     quipu_token tokens[6];
@@ -122,7 +180,7 @@ void embedding_misuse(void) {
     FAILS(EMBED(texts, lens, 1), INVALID_ARGUMENT, "65 dimensions");
     options = (quipu_embed_options){.struct_size = sizeof options, .prefix = 4};
     FAILS(EMBED(texts, lens, 1), INVALID_ARGUMENT, "prefix is 4");
-    options = (quipu_embed_options){sizeof options, QUIPU_PREFIX_NONE, TEXT("a"), 0, true, true};
+    options = (quipu_embed_options){sizeof options, QUIPU_PREFIX_NONE, TEXT("a"), 0, true, true, NULL, NULL};
     FAILS(EMBED(texts, lens, 1), INVALID_ARGUMENT, "QUIPU_PREFIX_CUSTOM");
     CHECK(isnan(vectors[0]) && counts[0] == 99);
 

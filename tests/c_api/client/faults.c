@@ -1,4 +1,7 @@
 // Fails each thread, read, write and large allocation of a job in turn.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "chats.h"
 #include "injection.h"
 
@@ -143,6 +146,29 @@ void failing_writes(void) {
     OK(write_files());
     fail_each(WRITES, replace_files, QUIPU_ERROR_IO);
     free_saved();
+}
+
+void dying_in_a_write(void) {
+    for (int spared = 0, status;; spared++) {
+        // No thread of the library's is running here.
+        pid_t child = fork();
+        if (child == 0) {
+            prepare_to_save();
+            OK(write_files());
+            arm(DEATH_IN_A_WRITE, spared);
+            OK(write_files());
+            free_saved();
+            _exit(0);
+        }
+        CHECK(waitpid(child, &status, 0) == child && WIFEXITED(status));
+        prepare_to_save();
+        OK(read_files());
+        check_logits(saved_context);
+        free_saved();
+        if (WEXITSTATUS(status) == DIED) continue;
+        CHECK(WEXITSTATUS(status) == 0 && spared >= 9);
+        return;
+    }
 }
 
 enum { LONG_TEXT = 2 * LARGE, MANY_TOKENS = LONG_TEXT + 1, CONTEXT_LEN = 1400 };

@@ -10,7 +10,7 @@ static quipu_placement_info info_of(const quipu_placement *placement) {
     return info;
 }
 
-static void check_placement(const quipu_context *context, uint32_t layers, const char *words) {
+void check_placement(const quipu_context *context, uint32_t layers, const char *words) {
     quipu_placement *placement;
     OK(quipu_context_get_placement(context, &placement, &error));
     quipu_placement_info info = info_of(placement);

@@ -25,6 +25,7 @@ bool disarm(void) {
 }
 
 static bool fails(Fault fault, int code) {
+    if (fault == WRITES && fails(DEATH_IN_A_WRITE, 0)) _exit(DIED);
     if (armed != (int)fault || countdown-- != 0) return false;
     errno = code;
     return true;

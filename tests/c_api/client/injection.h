@@ -6,11 +6,14 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-typedef enum { NO_FAULT, THREADS, READS, WRITES, LARGE_ALLOCATIONS } Fault;
+typedef enum { NO_FAULT, THREADS, READS, WRITES, DEATH_IN_A_WRITE, LARGE_ALLOCATIONS } Fault;
 
 // Smaller allocations do not fail: no library survives an exhausted heap. The largest of a fixed
 // size is 320,000 bytes, for compiling a regular expression.
 enum { LARGE = 320 << 10 };
+
+// The exit status after DEATH_IN_A_WRITE.
+enum { DIED = 77 };
 
 // The call of that kind which follows `spared` others will fail, on whichever thread it is.
 void arm(Fault fault, int spared);

@@ -126,7 +126,8 @@ void check_and_free(quipu_model *model) {
 int main(int argc, char **argv) {
     CHECK(argc == 2);
     program = argv[0];
-    alarm(120); // A deadlock fails the test and does not hang it.
+    // A deadlock fails the test and does not hang it.
+    alarm(getenv("QUIPU_TEST_WRAPPER") ? 1200 : 120);
 #define RUN_IF_NAMED(name) if (strcmp(argv[1], #name) == 0) { name(); return 0; }
     SCENARIOS(RUN_IF_NAMED)
     fail(__FILE__, __LINE__, "there is no such scenario", argv[1]);

@@ -193,3 +193,21 @@ void free_order(void) {
         }
     }
 }
+
+size_t make_calls(const uint8_t *script, size_t len);
+
+void random_calls(void) {
+    enum { SCRIPTS = 400 };
+    uint64_t state = 1;
+    size_t successes = 0;
+    for (int round = 0; round < SCRIPTS; round++) {
+        uint8_t script[256];
+        for (size_t i = 0; i < sizeof script; i++) {
+            state = state * 6364136223846793005u + 1442695040888963407u;
+            script[i] = (uint8_t)(state >> 56);
+        }
+        successes += make_calls(script, sizeof script);
+    }
+    // Setting up makes at most four.
+    CHECK(successes > 6 * SCRIPTS);
+}

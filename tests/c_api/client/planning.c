@@ -104,8 +104,8 @@ void identity_and_warm_up(void) {
     uint8_t identities[COUNT(paths)][QUIPU_IDENTITY_LEN];
     for (size_t i = 0; i < COUNT(paths); i++) {
         quipu_model *model = load(paths[i]);
-        OK(quipu_model_identity(model, identities[i], &error));
-        IS_NULL(quipu_model_identity(model, NULL, &error), "identity");
+        OK(quipu_model_get_identity(model, identities[i], &error));
+        IS_NULL(quipu_model_get_identity(model, NULL, &error), "identity");
         FAILS(quipu_model_warm_up(model, up_to, &(float){0.5f}, &error), CANCELLED, "warm-up");
         OK(quipu_model_warm_up(model, up_to, &(float){1}, &error));
         OK(quipu_model_warm_up(model, NULL, NULL, &error));

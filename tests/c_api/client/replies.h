@@ -38,5 +38,7 @@ Answer lone(const quipu_model *model, const quipu_token *prompt, size_t count);
 
 quipu_context *create(const quipu_model *model, const quipu_context_options *options);
 quipu_stats stats_of(const quipu_context *context);
+// The context must have that many layers on a GPU, for a reason that has `words`, or else for none.
+void check_placement(const quipu_context *context, uint32_t layers, const char *words);
 
 #endif

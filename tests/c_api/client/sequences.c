@@ -34,10 +34,19 @@ void sequences(void) {
         OK(quipu_context_new_sequence(context, &ids[2], &error));
         const quipu_token *inputs[] = {prompt + 100, other, other};
         FAILS(quipu_decode_many(context, (quipu_sequence[]){ids[0], ids[1], 99}, inputs,
-                                (size_t[]){1, 1, 1}, 3, &error), INVALID_ARGUMENT, "99");
-        OK(quipu_decode_many(context, ids, inputs, (size_t[]){50, 7, 30}, 3, &error));
+                                (size_t[]){1, 1, 1}, 3, NULL, &error), INVALID_ARGUMENT, "99");
+        quipu_decode_options rows = {sizeof rows, 2};
+        FAILS(quipu_decode_many(context, ids, inputs, (size_t[]){2, 2, 2}, 3, &rows, &error),
+              INVALID_ARGUMENT, "limit is 1");
+        rows.logits_rows = 0;
+        OK(quipu_decode_many(context, ids, inputs, (size_t[]){2, 2, 2}, 3, &rows, &error));
+        const float *logits;
+        size_t count;
+        FAILS(quipu_context_get_logits(context, &logits, &count, &error), INVALID_ARGUMENT, "no logits");
+        for (size_t i = 0; i < COUNT(inputs); i++) inputs[i] += 2;
+        OK(quipu_decode_many(context, ids, inputs, (size_t[]){48, 5, 28}, 3, NULL, &error));
         quipu_stats stats = stats_of(context);
-        CHECK(stats.passes == 2 && stats.computed_tokens == 100 + 50 + 7 + 30);
+        CHECK(stats.passes == 3 && stats.computed_tokens == 100 + 50 + 7 + 30);
 
         check_selected(model, context, prompt, LEN);
         OK(quipu_context_select(context, ids[1], &error));
@@ -49,7 +58,7 @@ void sequences(void) {
         FAILS(quipu_context_select(context, ids[1], &error), INVALID_ARGUMENT, "");
         check_selected(model, context, other, 30);
 
-        size_t dropped, count;
+        size_t dropped;
         const quipu_token *tokens;
         OK(quipu_context_clear(context, &error));
         OK(quipu_decode(context, other, LEN, NULL, &error));

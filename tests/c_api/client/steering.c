@@ -157,6 +157,33 @@ static void check_first_reply(quipu_sampler *sampler, quipu_constraint *constrai
     CHECK(pick(sampler, flat) == 0 && info_of(sampler).is_complete);
 }
 
+// Frees the constraint, whose replies to flat logits must be these three and no other.
+static void check_each_choice_comes(const quipu_model *model, quipu_constraint *constraint) {
+    static const float flat[VOCAB_SIZE];
+    const char *const choices[] = {"\"x\"", "7", "null"};
+    unsigned seen = 0;
+    DEFAULTS(quipu_sampler_options, options);
+    for (options.seed = 0; options.seed < 200; options.seed++) {
+        quipu_sampler *sampler;
+        OK(quipu_sampler_create(model, &options, &sampler, &error));
+        OK(quipu_sampler_constrain(sampler, constraint, &error));
+        char reply[16] = "";
+        while (!info_of(sampler).must_end) {
+            const uint8_t *bytes;
+            size_t len, chosen = strlen(reply);
+            OK(quipu_token_get_bytes(model, pick(sampler, flat), &bytes, &len, &error));
+            CHECK(chosen + len < sizeof reply);
+            memcpy(reply + chosen, bytes, len);
+        }
+        size_t index = 0;
+        while (strcmp(reply, choices[index]) != 0) CHECK(++index < COUNT(choices));
+        seen |= 1u << index;
+        quipu_sampler_free(sampler);
+    }
+    CHECK(seen == 7);
+    quipu_constraint_free(constraint);
+}
+
 void constraints(void) {
     quipu_model *model = load("model.gguf");
     DEFAULTS(quipu_sampler_options, options);
@@ -178,6 +205,15 @@ void constraints(void) {
     check_first_reply(sampler, made, "z", "x0");
     OK(CREATE(GBNF, "root ::= \"(\" root \")\" | \"!\""));
     check_first_reply(sampler, made, "((", "!))");
+
+    static char letters[1 + 10000 + 1] = "\"";
+    memset(letters + 1, 'a', 10000);
+    OK(CREATE(JSON_SCHEMA, "{\"type\": \"string\", \"maxLength\": 10000}"));
+    check_first_reply(sampler, made, letters, "\"");
+    OK(CREATE(JSON_SCHEMA, "{\"$ref\": \"#/$defs/a\", \"$defs\": {\"a\": {\"$ref\": \"#/$defs/b\"}, \"b\": {\"const\": 12}}}"));
+    check_first_reply(sampler, made, "", "12");
+    OK(CREATE(JSON_SCHEMA, "{\"enum\": [\"x\", 7, null]}"));
+    check_each_choice_comes(model, made);
 
     FAILS(CREATE(JSON_SCHEMA, "{\"uniqueItems\": true}"), UNSUPPORTED, "uniqueItems");
     CHECK(made == NULL);

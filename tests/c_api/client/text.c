@@ -1,4 +1,6 @@
 // Text to tokens and back.
+#include <sys/mman.h>
+
 #include "client.h"
 
 static quipu_token tokens[256];
@@ -21,6 +23,12 @@ void tokenizing(void) {
     CHECK(TOKENS_ARE('a', 0, 'b'));
     OK(quipu_tokenize(model, NULL, 0, &options, NULL, 0, &count, &error));
     CHECK(count == 0);
+    // Reading any of it would be a fault.
+    size_t huge = ((size_t)1 << 30) + 1;
+    char *unreadable = mmap(NULL, huge, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    FAILS(quipu_tokenize(model, unreadable, huge, NULL, NULL, 0, &count, &error), INVALID_ARGUMENT,
+          "limit is 1073741824");
+    CHECK(munmap(unreadable, huge) == 0);
     OK(TOKENIZE(model, "<|im_end|>", &options));
     CHECK(TOKENS_ARE('<', '|', 'i', 'm', '_', 'e', 'n', 'd', '|', '>'));
     options.parse_special = 256; // Any value but 0 is true.
@@ -98,9 +106,18 @@ void detokenizing(void) {
         }
     }
 
+    const uint8_t *bytes;
+    size_t len;
+    OK(quipu_token_get_bytes(model, WORLD, &bytes, &len, &error));
+    CHECK(len == 6 && memcmp(bytes, " world", len) == 0);
+    OK(quipu_token_get_bytes(model, 0xc3, &bytes, &len, &error));
+    CHECK(len == 1 && bytes[0] == 0xc3);
+    OK(quipu_token_get_bytes(model, EOS, &bytes, &len, &error));
+    CHECK(len == 10 && memcmp(bytes, "<|im_end|>", len) == 0);
+    FAILS(quipu_token_get_bytes(model, VOCAB_SIZE, &bytes, &len, &error), INVALID_ARGUMENT, "272");
+
     // A refused call takes none of its tokens.
     const char *text;
-    size_t len;
     check_text(stream, &(quipu_token){0xc3}, 1, "");
     quipu_token outside[] = {'x', VOCAB_SIZE};
     FAILS(quipu_detokenize(stream, outside, 2, &text, &len, &error), INVALID_ARGUMENT, "272");

@@ -400,6 +400,8 @@ typedef struct {
     size_t dimensions;
     quipu_bool normalize;
     quipu_bool truncate;
+    quipu_progress_callback progress;
+    void *progress_user_data;
 } quipu_embed_options;
 typedef struct {
     uint32_t struct_size;
@@ -583,7 +585,9 @@ quipu_status quipu_model_get_info(const quipu_model *model,
                                   quipu_model_info *info,
                                   size_t info_size,
                                   quipu_error **error);
-quipu_status quipu_model_identity(const quipu_model *model, uint8_t *identity, quipu_error **error);
+quipu_status quipu_model_get_identity(const quipu_model *model,
+                                      uint8_t *identity,
+                                      quipu_error **error);
 quipu_status quipu_model_warm_up(const quipu_model *model,
                                  quipu_progress_callback progress,
                                  void *progress_user_data,
@@ -725,6 +729,11 @@ quipu_status quipu_detokenizer_finish(quipu_detokenizer *detokenizer,
                                       size_t *text_len,
                                       quipu_error **error);
 void quipu_detokenizer_free(quipu_detokenizer *detokenizer);
+quipu_status quipu_token_get_bytes(const quipu_model *model,
+                                   quipu_token token,
+                                   const uint8_t **bytes,
+                                   size_t *len,
+                                   quipu_error **error);
 quipu_bool quipu_token_ends_generation(const quipu_model *model, quipu_token token);
 quipu_bool quipu_detokenizer_ends_generation(const quipu_detokenizer *detokenizer,
                                              quipu_token token);
@@ -752,6 +761,7 @@ quipu_status quipu_decode_many(quipu_context *context,
                                const quipu_token *const *tokens,
                                const size_t *token_counts,
                                size_t sequence_count,
+                               const quipu_decode_options *options,
                                quipu_error **error);
 quipu_status quipu_context_shift(quipu_context *context,
                                  size_t keep_count,
@@ -1015,9 +1025,9 @@ quipu_status quipu_adapter_load_descriptors(const quipu_model *model,
                                             const quipu_adapter_options *options,
                                             quipu_adapter **adapter,
                                             quipu_error **error);
-quipu_status quipu_adapter_identity(const quipu_adapter *adapter,
-                                    uint8_t *identity,
-                                    quipu_error **error);
+quipu_status quipu_adapter_get_identity(const quipu_adapter *adapter,
+                                        uint8_t *identity,
+                                        quipu_error **error);
 quipu_status quipu_context_set_adapters(quipu_context *context,
                                         const quipu_adapter *const *adapters,
                                         const float *scales,

@@ -158,6 +158,7 @@ class Context(Handle):
             (_TOKENS * count)(*lists),
             (ctypes.c_size_t * count)(*map(len, lists)),
             count,
+            None,
         )
 
     def logits(self) -> array[float]:
@@ -214,7 +215,7 @@ class Context(Handle):
             return bytes_from("quipu_context_save_memory", self)
 
     def restore(self, path: StrPath) -> None:
-        self._change("quipu_context_restore", *path_in(path))
+        self._compute("quipu_context_restore", *path_in(path))
 
     def restore_bytes(self, state: bytes) -> None:
-        self._change("quipu_context_restore_memory", *bytes_in(state))
+        self._compute("quipu_context_restore_memory", *bytes_in(state))

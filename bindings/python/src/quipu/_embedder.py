@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -23,7 +23,7 @@ from ._convert import (
 )
 from ._gpu import placement_from
 from ._handle import Handle, call, of_kind
-from ._model import Adapters, Model, adapters_in
+from ._model import Adapters, Model, adapters_in, with_progress
 from ._options import EmbedderOptions, EmbedOptions, GpuOptions, embedder_struct, gpu_struct
 from ._records import EmbedderInfo, Placement
 
@@ -77,30 +77,54 @@ class Embedder(Handle):
         return read(EmbedderInfo, info)
 
     def _embed(
-        self, function: str, texts: object, lengths: object, count: int, options: EmbedOptions
+        self,
+        function: str,
+        texts: object,
+        lengths: object,
+        count: int,
+        progress: Callable[[float], object] | None,
+        options: EmbedOptions,
     ) -> list[Embedding]:
         struct, whole_width = _embed_struct(options), self.info.vector_len
         width = min(struct.dimensions or whole_width, whole_width)
         floats, token_counts = array("f", [0]) * (count * width), (ctypes.c_size_t * count)()
         buffer = (ctypes.c_float * len(floats)).from_buffer(floats)
-        call(function, self, texts, lengths, count, struct, buffer, len(floats), token_counts)
+
+        def compute(callback: object) -> None:
+            struct.progress = callback
+            call(function, self, texts, lengths, count, struct, buffer, len(floats), token_counts)
+
+        with_progress(compute, progress)
         return [
             Embedding(vector=floats[index * width : (index + 1) * width], token_count=token_count)
             for index, token_count in enumerate(token_counts)
         ]
 
-    def embed(self, texts: Iterable[str], **options: Unpack[EmbedOptions]) -> list[Embedding]:
-        """By default each vector has length 1, so the dot product of two is their cosine."""
-        return self._embed("quipu_embed", *texts_in(texts), options)
+    def embed(
+        self,
+        texts: Iterable[str],
+        *,
+        progress: Callable[[float], object] | None = None,
+        **options: Unpack[EmbedOptions],
+    ) -> list[Embedding]:
+        """By default each vector has length 1, so the dot product of two is their cosine.
+
+        `progress` is as for loading a model. Ctrl-C stops the call too.
+        """
+        return self._embed("quipu_embed", *texts_in(texts), progress, options)
 
     def embed_tokens(
-        self, texts: Iterable[Iterable[int]], **options: Unpack[EmbedOptions]
+        self,
+        texts: Iterable[Iterable[int]],
+        *,
+        progress: Callable[[float], object] | None = None,
+        **options: Unpack[EmbedOptions],
     ) -> list[Embedding]:
         """For texts that `tokenize` has made into tokens. Nothing is added to them."""
         lists = [indexes_in(tokens)[0] for tokens in texts]
         pointers = (ctypes.POINTER(ctypes.c_uint32) * len(lists))(*lists)
         lengths = (ctypes.c_size_t * len(lists))(*map(len, lists))
-        return self._embed("quipu_embed_tokens", pointers, lengths, len(lists), options)
+        return self._embed("quipu_embed_tokens", pointers, lengths, len(lists), progress, options)
 
     def tokenize(self, text: str, **options: Unpack[EmbedOptions]) -> list[int]:
         """The tokens that `embed` would compute."""

@@ -24,6 +24,7 @@ from ._convert import (
     text_in,
     text_of,
     tokens_from,
+    whole,
 )
 from ._detokenizer import Detokenizer
 from ._errors import InvalidArgumentError
@@ -79,7 +80,7 @@ def _source_in(source: Source) -> tuple[str, Any, int]:
     return "load_descriptors", (abi.quipu_file_part * len(structs))(*structs), len(structs)
 
 
-def _with_progress(work: Callable[[Any], None], progress: Callable[[float], object] | None) -> None:
+def with_progress(work: Callable[[Any], None], progress: Callable[[float], object] | None) -> None:
     """Gives `work` a callback that stops it at Ctrl-C, or when `progress` raises."""
     failures: list[BaseException] = []
 
@@ -132,7 +133,7 @@ class Model(Handle):
             options.progress = callback
             self._open(f"quipu_model_{ending}", *arguments, options)
 
-        _with_progress(load, progress)
+        with_progress(load, progress)
 
     @property
     def info(self) -> ModelInfo:
@@ -143,7 +144,7 @@ class Model(Handle):
 
     def identity(self) -> bytes:
         """A hash that stands for the contents, whatever the path."""
-        return identity_from("quipu_model_identity", self)
+        return identity_from("quipu_model_get_identity", self)
 
     def metadata(self) -> dict[str, int | float | bool | str]:
         """Every entry but the arrays, which `metadata_array` reads."""
@@ -170,7 +171,7 @@ class Model(Handle):
 
     def warm_up(self, *, progress: Callable[[float], object] | None = None) -> None:
         """Brings the weights in from the disk."""
-        _with_progress(lambda report: call("quipu_model_warm_up", self, report, None), progress)
+        with_progress(lambda report: call("quipu_model_warm_up", self, report, None), progress)
 
     def tokenize(
         self, text: str, *, add_special: bool = True, parse_special: bool = False
@@ -185,6 +186,13 @@ class Model(Handle):
         """The text of a whole list of tokens. For a stream, use a Detokenizer."""
         with Detokenizer(self, show_special=show_special, whole_text=True) as detokenizer:
             return detokenizer.push(tokens) + detokenizer.finish()
+
+    def token_bytes(self, token: int) -> bytes:
+        """What one token stands for, which may be part of a character."""
+        lender, start, length = self._live(), ctypes.POINTER(ctypes.c_uint8)(), ctypes.c_size_t()
+        index = whole(ctypes.c_uint32, token, "a token")
+        call("quipu_token_get_bytes", lender, index, ctypes.byref(start), ctypes.byref(length))
+        return ctypes.string_at(start, length.value)
 
     def ends_generation(self, token: int) -> bool:
         is_token = 0 <= token < abi.TOKEN_NONE
@@ -248,7 +256,7 @@ class Adapter(Handle):
         self._open(f"quipu_adapter_{ending}", of_kind(model, "model"), *arguments, None)
 
     def identity(self) -> bytes:
-        return identity_from("quipu_adapter_identity", self)
+        return identity_from("quipu_adapter_get_identity", self)
 
 
 Adapters = Iterable[Adapter] | Mapping[Adapter, float]

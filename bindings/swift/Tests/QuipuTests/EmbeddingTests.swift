@@ -35,6 +35,24 @@ final class EmbeddingTests: XCTestCase {
             Embedder(model: model, options: .init(pooling: .last)), .init(), "last.vectors")
     }
 
+    func testProgressIsHeardAndCancellingTheTaskStopsTheCall() async throws {
+        let embedder = try await Embedder(model: load("embedding.gguf"))
+        let (heard, cancelled) = (DispatchSemaphore(value: 0), DispatchSemaphore(value: 0))
+        let task = Task { [texts] in
+            try await embedder.embed(texts) { fraction in
+                XCTAssertEqual(fraction, 0)
+                heard.signal()
+                cancelled.wait()
+            }
+        }
+        DispatchQueue.global().async {
+            heard.wait()
+            task.cancel()
+            cancelled.signal()
+        }
+        await expectCancelled(task)
+    }
+
     func testLimits() async throws {
         let embedder = try await Embedder(
             model: load("embedding.gguf"), options: .init(tokenLimit: 16))

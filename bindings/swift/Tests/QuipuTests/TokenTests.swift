@@ -20,6 +20,7 @@ final class TokenTests: XCTestCase {
         expect(try model.detokenize([tokens[0]]), "\u{FFFD}")
         expect(
             try model.tokenize("hello world"), [try XCTUnwrap(model.info.startToken)] + helloWorld)
+        expect(try model.bytes(of: 268), Array(" world".utf8))
         XCTAssert(model.endsGeneration(try XCTUnwrap(model.info.endToken)))
     }
 

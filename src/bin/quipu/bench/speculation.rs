@@ -83,10 +83,9 @@ impl SpeculationArgs {
         let text = input::read_file(path, LineEnds::Plain)?;
         let tokenizer = model.tokenizer()?;
         if self.raw {
-            let options = EncodeOptions {
-                add_special: true,
-                parse_special: true,
-            };
+            let options = EncodeOptions::PLAIN
+                .adding_special(true)
+                .parsing_special(true);
             return Ok(tokenizer.encode(&text, options)?);
         }
         let template = ChatTemplate::from_metadata(model.metadata()).context("only --raw works")?;

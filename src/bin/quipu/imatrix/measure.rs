@@ -101,10 +101,9 @@ fn chunk_len(args: &Args, model: &Model) -> usize {
 /// The chunks to measure, one after another.
 fn chunked_tokens(args: &Args, model: &Model, text: &str, chunk_len: usize) -> Result<Vec<Token>> {
     let tokenizer = model.tokenizer()?;
-    let options = EncodeOptions {
-        add_special: true,
-        parse_special: args.parse_special,
-    };
+    let options = EncodeOptions::PLAIN
+        .adding_special(true)
+        .parsing_special(args.parse_special);
     let mut tokens = tokenizer.encode(text, options)?;
     let needed = (args.chunk as u128 + 1).max(2) * chunk_len as u128;
     let skipping = match args.chunk {

@@ -156,12 +156,10 @@ impl LoadArgs {
             Some(LoadMode::Mlock) => (false, true),
             Some(LoadMode::MmapMlock) => (true, true),
         };
-        let options = LoadOptions {
-            mmap: mmap && !self.no_mmap,
-            mlock: mlock || self.mlock,
-            pre_tokenizer: self.pre_tokenizer.as_deref(),
-            ..LoadOptions::default()
-        };
+        let mut options = LoadOptions::default();
+        options.mmap = mmap && !self.no_mmap;
+        options.mlock = mlock || self.mlock;
+        options.pre_tokenizer = self.pre_tokenizer.as_deref();
         Ok(Model::load(Source::Path(path.to_owned()), options)?)
     }
 }

@@ -54,10 +54,7 @@ impl Corpus {
 }
 
 pub fn encode(model: &Model, text: &str) -> Result<Vec<Token>> {
-    let options = EncodeOptions {
-        add_special: true,
-        parse_special: false,
-    };
+    let options = EncodeOptions::PLAIN.adding_special(true);
     Ok(model.tokenizer()?.encode(text, options)?)
 }
 

@@ -55,20 +55,6 @@ fn take(room: &Arc<Semaphore>, len: usize) -> Outcome<OwnedSemaphorePermit> {
     share.map_err(|_| Failure::unavailable("queue_full", "too many large requests at once"))
 }
 
-/// Every value but the first follows a comma or a bracket that is not in a string.
-fn count_values(json: &[u8]) -> usize {
-    let (mut bytes, mut count, mut is_in_string) = (json.iter(), 1, false);
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => _ = bytes.next(),
-            b'"' => is_in_string = !is_in_string,
-            b',' | b'[' | b'{' => count += usize::from(!is_in_string),
-            _ => {}
-        }
-    }
-    count
-}
-
 impl Body {
     pub async fn read(request: Request, server: &Server) -> Result<Self, Response> {
         if request.body().size_hint().lower() > MAX_BYTES as u64 {
@@ -114,7 +100,7 @@ impl Body {
     }
 
     pub fn parse(mut self) -> Outcome<Fields> {
-        let values = count_values(&self.bytes);
+        let values = quipu::count_json_values(&self.bytes);
         if values > MAX_VALUES {
             let message = format!("a request's body may have {MAX_VALUES} JSON values at most");
             return Err(Failure::new(

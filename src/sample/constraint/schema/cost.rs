@@ -84,7 +84,7 @@ pub(super) fn check(definitions: &[Definition], counts_properties: bool) -> Resu
     ensure!(
         estimate.copied <= MAX_COPIED,
         Unsupported,
-        "it is too complex: keywords such as allOf, anyOf and $ref multiply out too far"
+        "it is too complex: keywords such as allOf, anyOf and $ref multiply out to more than {MAX_COPIED} nodes"
     );
     Ok(())
 }

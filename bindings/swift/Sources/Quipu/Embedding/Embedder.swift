@@ -1,6 +1,6 @@
 internal import CQuipu
 
-/// Turns texts into vectors. Calls take turns, and one that has begun runs to its end.
+/// Turns texts into vectors. Calls take turns, and cancelling a task stops its call.
 public final class Embedder: Sendable {
     public struct Info: Sendable {
         public let pooling: Pooling
@@ -39,25 +39,26 @@ public final class Embedder: Sendable {
     }
 
     /// Gives one vector for each text. The library does the batching.
-    public func embed(_ texts: [String], options: EmbedOptions = .init()) async throws -> [[Float]]
-    {
-        try await vectors(count: texts.count, options) { [handle] arena, vectors, capacity, error in
+    public func embed(
+        _ texts: [String], options: EmbedOptions = .init(), progress: Model.ProgressHandler? = nil
+    ) async throws -> [[Float]] {
+        try await vectors(count: texts.count, options, progress) {
+            [handle] arena, raw, vectors, capacity, error in
             let (starts, counts, count) = arena.texts(texts)
             return quipu_embed(
-                handle.pointer, starts, counts, count, try options.raw(in: arena), vectors,
-                capacity,
-                nil, error)
+                handle.pointer, starts, counts, count, raw, vectors, capacity, nil, error)
         }
     }
 
     /// As `embed`, for texts as `tokenize` gives them.
-    public func embed(tokens: [[Token]], options: EmbedOptions = .init()) async throws -> [[Float]]
-    {
-        try await vectors(count: tokens.count, options) {
-            [handle] arena, vectors, capacity, error in
+    public func embed(
+        tokens: [[Token]], options: EmbedOptions = .init(), progress: Model.ProgressHandler? = nil
+    ) async throws -> [[Float]] {
+        try await vectors(count: tokens.count, options, progress) {
+            [handle] arena, raw, vectors, capacity, error in
             quipu_embed_tokens(
-                handle.pointer, arena.tokenLists(tokens), tokens.map(\.count), tokens.count,
-                try options.raw(in: arena), vectors, capacity, nil, error)
+                handle.pointer, arena.tokenLists(tokens), tokens.map(\.count), tokens.count, raw,
+                vectors, capacity, nil, error)
         }
     }
 
@@ -85,17 +86,24 @@ public final class Embedder: Sendable {
         }
     }
 
+    private typealias Embed = @Sendable (
+        Arena, UnsafePointer<quipu_embed_options>, Out<Float>, Int, ErrorSlot
+    ) -> quipu_status
+
     private func vectors(
-        count: Int, _ options: EmbedOptions,
-        _ embed: @escaping @Sendable (Arena, Out<Float>, Int, ErrorSlot) throws -> quipu_status
+        count: Int, _ options: EmbedOptions, _ progress: Model.ProgressHandler?,
+        _ embed: @escaping Embed
     ) async throws -> [[Float]] {
         // The library refuses more dimensions than there are, and takes 0 for all.
         let length =
             options.dimensions.flatMap { $0 > 0 ? min($0, info.vectorLength) : nil }
             ?? info.vectorLength
-        return try await worker.runCancellable { _ in
+        return try await Model.reporting(to: progress, on: worker) { callback, userData in
             var numbers = [Float](repeating: 0, count: count * length)
-            try Arena.check { try embed($0, &numbers, count * length, $1) }
+            try Arena.check { arena, error in
+                let raw = try options.raw(in: arena, progress: callback, userData: userData)
+                return embed(arena, raw, &numbers, count * length, error)
+            }
             return (0..<count).map { Array(numbers[$0 * length..<($0 + 1) * length]) }
         }
     }

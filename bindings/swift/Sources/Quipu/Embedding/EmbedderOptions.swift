@@ -75,8 +75,12 @@ public struct EmbedOptions: Sendable {
         self.truncates = truncates
     }
 
-    func raw(in arena: Arena) throws -> UnsafePointer<quipu_embed_options> {
+    func raw(
+        in arena: Arena, progress: quipu_progress_callback? = nil,
+        userData: UnsafeMutableRawPointer? = nil
+    ) throws -> UnsafePointer<quipu_embed_options> {
         var raw = defaults(quipu_embed_options(), quipu_embed_options_init)
+        (raw.progress, raw.progress_user_data) = (progress, userData)
         switch prefix {
         case nil: break
         case .query: raw.prefix = quipu_prefix(QUIPU_PREFIX_QUERY)

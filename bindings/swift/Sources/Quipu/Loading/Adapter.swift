@@ -25,7 +25,7 @@ public final class Adapter: Sendable {
 
     /// A hash that stands for the adapter's contents.
     public func identity() async throws -> Data {
-        try await readIdentity { [handle] in quipu_adapter_identity(handle.pointer, $0, $1) }
+        try await readIdentity { [handle] in quipu_adapter_get_identity(handle.pointer, $0, $1) }
     }
 }
 

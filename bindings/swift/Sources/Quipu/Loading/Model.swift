@@ -72,15 +72,15 @@ public final class Model: Sendable {
 
     /// A hash that stands for the model's contents, wherever they were loaded from.
     public func identity() async throws -> Data {
-        try await readIdentity { [handle] in quipu_model_identity(handle.pointer, $0, $1) }
+        try await readIdentity { [handle] in quipu_model_get_identity(handle.pointer, $0, $1) }
     }
 
     static func reporting<Value: Sendable>(
-        to progress: ProgressHandler?,
+        to progress: ProgressHandler?, on worker: Worker = Worker(),
         _ body: @escaping @Sendable (quipu_progress_callback, UnsafeMutableRawPointer) throws ->
             Value
     ) async throws -> Value {
-        try await Worker().runCancellable { cancellation in
+        try await worker.runCancellable { cancellation in
             let goesOn = Box { (fraction: Float) -> Bool in
                 progress?(fraction)
                 return !cancellation.isRequested

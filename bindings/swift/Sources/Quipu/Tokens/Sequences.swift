@@ -28,7 +28,7 @@ extension Context {
             try Arena.check { arena, error in
                 quipu_decode_many(
                     context, batch.map(\.key.number), arena.tokenLists(batch.map(\.value)),
-                    batch.map(\.value.count), batch.count, error)
+                    batch.map(\.value.count), batch.count, nil, error)
             }
         }
     }
@@ -113,13 +113,17 @@ extension Context {
     /// Replaces the sequence with a saved one, which goes on with the same logits.
     public func restore(from url: URL) async throws {
         let path = try url.filePath()
-        try await call { quipu_context_restore($0, path, path.utf8.count, $1) }
+        try await compute { context in
+            try check { quipu_context_restore(context, path, path.utf8.count, $0) }
+        }
     }
 
     public func restore(from data: Data) async throws {
-        try await call { context, error in
-            data.withUnsafeBytes { (bytes: UnsafeRawBufferPointer) in
-                quipu_context_restore_memory(context, bytes.baseAddress, bytes.count, error)
+        try await compute { context in
+            try data.withUnsafeBytes { (bytes: UnsafeRawBufferPointer) in
+                try check {
+                    quipu_context_restore_memory(context, bytes.baseAddress, bytes.count, $0)
+                }
             }
         }
     }

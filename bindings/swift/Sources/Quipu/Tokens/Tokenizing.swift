@@ -36,6 +36,17 @@ extension Model {
         return try detokenizer.add(tokens) + detokenizer.finish()
     }
 
+    /// The bytes that one token stands for, which may be part of a scalar.
+    public func bytes(of token: Token) throws -> [UInt8] {
+        var count = 0
+        return try withExtendedLifetime(handle) {
+            let start = try result(nil) {
+                quipu_token_get_bytes(handle.pointer, token, $0, &count, $1)
+            }
+            return Array(UnsafeBufferPointer(start: start, count: count))
+        }
+    }
+
     public func endsGeneration(_ token: Token) -> Bool {
         quipu_token_ends_generation(handle.pointer, token) != 0
     }

@@ -18,10 +18,9 @@ pub fn token_list(value: &Value) -> Option<Vec<Token>> {
 
 pub fn tokenize(_: &mut Client, served: &Served, mut fields: Fields) -> Outcome<Answer> {
     let tokenizer = served.model.tokenizer()?;
-    let options = EncodeOptions {
-        add_special: fields.flag("add_special")?.unwrap_or(false),
-        parse_special: fields.flag("parse_special")?.unwrap_or(true),
-    };
+    let options = EncodeOptions::PLAIN
+        .adding_special(fields.flag("add_special")?.unwrap_or(false))
+        .parsing_special(fields.flag("parse_special")?.unwrap_or(true));
     let tokens = tokenizer.encode(&fields.text("content")?.unwrap_or_default(), options)?;
     if fields.flag("with_pieces")? != Some(true) {
         return Ok(Answer::Whole(json!({"tokens": tokens})));
