@@ -28,6 +28,7 @@ mod run;
 mod sandbox;
 mod serve;
 mod store;
+mod stored_data;
 mod template;
 #[cfg(unix)]
 mod terminal;
