@@ -123,7 +123,7 @@ void failing_drivers(void) {
     *(void **)&find_in_instance = dlsym(loader, "vkGetInstanceProcAddr");
     quipu_model *model = load("model.gguf");
 
-    const char *const from_the_start[] = {"there is no", "vkCmdDispatch", "lost", "did not end", "self-test", "self-test"};
+    const char *const from_the_start[] = {"there is no", "vkCmdDispatch", "lost", "did not end", "self-test", "not finite"};
     for (Spoil each = NO_DEVICE; each < NONE; each++) {
         spoil = each;
         spared = 0;

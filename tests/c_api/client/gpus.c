@@ -15,7 +15,7 @@ void check_placement(const quipu_context *context, uint32_t layers, const char *
     OK(quipu_context_get_placement(context, &placement, &error));
     quipu_placement_info info = info_of(placement);
     CHECK(info.gpu_layers == layers && info.device_count == (layers > 0));
-    CHECK(*words ? strstr(info.reason, words) != NULL : info.reason_len == 0);
+    if (*words ? !strstr(info.reason, words) : info.reason_len > 0) fail(__FILE__, __LINE__, words, info.reason);
     quipu_placement_free(placement);
 }
 
