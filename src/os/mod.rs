@@ -27,7 +27,7 @@ pub(crate) use residency::{advise_read_soon, lock_in_memory, page_in};
 pub use size::Size;
 pub(crate) use team::{Crew, Interrupt, check_thread_count};
 pub use team::{Team, TeamOptions, ThreadPriority};
-#[cfg(feature = "quantize")]
+#[cfg(feature = "tools")]
 pub(crate) use threads::STACK_BYTES;
 pub(crate) use threads::{lock, new_thread};
 pub use topology::default_threads;

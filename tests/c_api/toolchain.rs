@@ -27,6 +27,11 @@ pub fn library(linkage: Linkage) -> PathBuf {
     library
 }
 
+/// A static library with AddressSanitizer, from `scripts/sanitize`.
+fn sanitized_library() -> Option<PathBuf> {
+    env::var_os("QUIPU_TEST_LIBRARY").map(Into::into)
+}
+
 fn assert_newer_than_its_sources(library: &Path) {
     let modified = |path: &Path| path.metadata().unwrap().modified().unwrap();
     // rustc's dependency file has a line `SOURCE:` for each file that it read.
@@ -51,6 +56,7 @@ pub fn compiler(variable: &str, default: &str) -> Command {
     command.args(words);
     command.args(["-Wall", "-Wextra", "-Werror", "-pedantic", "-I"]);
     command.arg(in_repository("include"));
+    command.args(sanitized_library().map(|_| "-fsanitize=address"));
     command
 }
 
@@ -63,8 +69,8 @@ pub fn run(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// A C program, linked both ways.
-pub struct Program([(Linkage, PathBuf); 2]);
+/// A C program, linked both ways, or only with a sanitized library if there is one.
+pub struct Program(Vec<(Linkage, PathBuf)>);
 
 impl Program {
     pub fn build(name: &str, sources: &[PathBuf], flags: &[&str]) -> Self {
@@ -86,27 +92,29 @@ impl Program {
         };
         let objects: Vec<_> = sources.iter().map(object).collect();
 
-        Self([Linkage::Shared, Linkage::Static].map(|linkage| {
+        let libraries = match sanitized_library() {
+            Some(path) => vec![(Linkage::Static, path)],
+            None => [Linkage::Shared, Linkage::Static]
+                .map(|it| (it, library(it)))
+                .into(),
+        };
+        let link = |(linkage, library): (Linkage, PathBuf)| {
             let linked = scratch.path().join(name);
             let mut link = compiler("CC", "cc");
             // Given by its full path, a shared library is loaded from there and nowhere else.
-            link.args(&objects).arg(library(linkage));
+            link.args(&objects).arg(library);
             run(link.args(["-lpthread", "-ldl", "-lm", "-o"]).arg(&linked));
             // Another test process may be running the last one.
             let program = folder.join(format!("{name}-{linkage:?}"));
             fs::rename(linked, &program).unwrap();
             (linkage, program)
-        }))
+        };
+        Self(libraries.into_iter().map(link).collect())
     }
 
-    /// Under the slow checker that `QUIPU_TEST_WRAPPER` names, one linkage is enough.
     pub fn commands(&self) -> impl Iterator<Item = (Linkage, Command)> {
-        let wrapper = env::var_os("QUIPU_TEST_WRAPPER");
-        let count = if wrapper.is_some() { 1 } else { 2 };
-        self.0[..count].iter().map(move |(linkage, path)| {
-            let mut command = Command::new(wrapper.as_deref().unwrap_or(path.as_ref()));
-            command.args(wrapper.as_ref().map(|_| path));
-            (*linkage, command)
-        })
+        self.0
+            .iter()
+            .map(|(linkage, path)| (*linkage, Command::new(path)))
     }
 }

@@ -63,6 +63,8 @@ int rename(const char *from, const char *to) {
     return fails(WRITES, ENOSPC) ? -1 : renameat(WORKING_FOLDER, from, WORKING_FOLDER, to);
 }
 
+// The sanitizer has an allocator of its own.
+#ifndef __SANITIZE_ADDRESS__
 static bool is_refused(size_t len) {
     return len >= LARGE && fails(LARGE_ALLOCATIONS, ENOMEM);
 }
@@ -87,4 +89,5 @@ void *mmap64(void *address, size_t len, int access, int flags, int file, off64_t
     if (is_refused(len)) return MAP_FAILED;
     return (void *)syscall(SYS_mmap, address, len, access, flags, file, offset);
 }
+#endif
 #endif

@@ -127,7 +127,7 @@ int main(int argc, char **argv) {
     CHECK(argc == 2);
     program = argv[0];
     // A deadlock fails the test and does not hang it.
-    alarm(getenv("QUIPU_TEST_WRAPPER") ? 1200 : 120);
+    alarm(getenv("QUIPU_TEST_LIBRARY") ? 1200 : 120);
 #define RUN_IF_NAMED(name) if (strcmp(argv[1], #name) == 0) { name(); return 0; }
     SCENARIOS(RUN_IF_NAMED)
     fail(__FILE__, __LINE__, "there is no such scenario", argv[1]);

@@ -24,12 +24,11 @@ from ._convert import (
     text_in,
     text_of,
     tokens_from,
-    whole,
 )
 from ._detokenizer import Detokenizer
 from ._errors import InvalidArgumentError
 from ._gpu import placement_from
-from ._handle import Handle, call, interruptible, of_kind
+from ._handle import Handle, call, interruptible, of_kind, whole
 from ._library import lib
 from ._options import ContextOptions, EmbedderOptions, context_struct, embedder_struct
 from ._records import MemoryPlan, ModelInfo, Placement
