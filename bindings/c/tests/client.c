@@ -230,7 +230,15 @@ static void check_descriptor(const char *path, const Turn *first) {
     CHECK(remove_file("package.bin"));
 }
 
+// The template engine panics at this. A library that was linked without its unwind tables would abort.
+static void check_caught_panic(void) {
+    const char *source = "{% for x in [1] %}{{ loop.cycle() }}{% endfor %}";
+    quipu_buffer *text;
+    CHECK(quipu_render_template(NULL, SIZED(source), SIZED("{}"), &text, NULL) == QUIPU_ERROR_MALFORMED);
+}
+
 static void run_checks(const char *path) {
+    check_caught_panic();
     static Turn first;
     check_cancelling(path);
     check_bad_file();
