@@ -348,7 +348,10 @@ void endings(void) {
 void exit_mid_reply(void) {
     set_up();
     Answer answer = {0};
-    quipu_reply *reply = endless(context_of(model, 0), SHORT);
+    // Static, so that a leak checker sees that it is still in use.
+    static quipu_context *volatile context;
+    context = context_of(model, 0);
+    quipu_reply *reply = endless(context, SHORT);
     while (answer.count == 0) pull(reply, QUIPU_NO_LIMIT, &answer);
     exit(0);
 }

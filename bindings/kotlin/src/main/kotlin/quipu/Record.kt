@@ -31,32 +31,44 @@ internal fun String.utf8(): ByteArray = try {
 
 internal fun File.utf8(): ByteArray = path.utf8()
 
-/** A struct that the library filled. */
+/**
+ * A struct that the library filled. There is one for each token, so a value is found only when it is asked for, and
+ * with little code for the JVM to interpret and compile.
+ */
 internal class Record(private val bytes: ByteArray) {
-    private val values = HashMap<String, IntRange>()
+    // The library runs only on little-endian processors.
+    private fun intAt(at: Int): Int = (bytes[at].toInt() and 0xff) or (bytes[at + 1].toInt() and 0xff shl 8) or
+        (bytes[at + 2].toInt() and 0xff shl 16) or (bytes[at + 3].toInt() shl 24)
 
-    init {
-        val sizes = ByteBuffer.wrap(bytes).order(ByteOrder.nativeOrder())
+    private inline fun <T> read(name: String, value: (start: Int, size: Int) -> T): T {
+        val entry = find(name)
+        return value(entry + WORD + padded(name.length), intAt(entry + Int.SIZE_BYTES))
+    }
+
+    private fun find(name: String): Int {
         var at = 0
         while (at < bytes.size) {
-            val nameSize = sizes.getInt(at)
-            val valueSize = sizes.getInt(at + Int.SIZE_BYTES)
-            val valueAt = at + WORD + padded(nameSize)
-            values[bytes.decodeToString(at + WORD, at + WORD + nameSize)] = valueAt until valueAt + valueSize
-            at = valueAt + padded(valueSize)
+            val nameSize = intAt(at)
+            if (nameSize == name.length && isNamed(at + WORD, name)) return at
+            at += WORD + padded(nameSize) + padded(intAt(at + Int.SIZE_BYTES))
         }
+        error("the glue gave no $name")
     }
 
-    fun buffer(name: String): ByteBuffer = values.getValue(name).let {
-        ByteBuffer.wrap(bytes, it.first, it.last + 1 - it.first).order(ByteOrder.nativeOrder())
+    private fun isNamed(start: Int, name: String): Boolean {
+        for (index in name.indices) if (bytes[start + index].toInt() != name[index].code) return false
+        return true
     }
+
+    fun buffer(name: String): ByteBuffer =
+        read(name) { start, size -> ByteBuffer.wrap(bytes, start, size).order(ByteOrder.nativeOrder()) }
 
     fun long(name: String): Long = buffer(name).getLong()
-    fun int(name: String): Int = long(name).toInt()
+    fun int(name: String): Int = read(name) { start, _ -> intAt(start) }
     fun flag(name: String): Boolean = long(name) != 0L
     fun real(name: String): Double = buffer(name).getDouble()
     fun duration(name: String): Duration = real(name).seconds
-    fun text(name: String): String = values.getValue(name).let { bytes.decodeToString(it.first, it.last + 1) }
+    fun text(name: String): String = read(name) { start, size -> String(bytes, start, size, Charsets.UTF_8) }
     fun ints(name: String): IntArray = buffer(name).run { IntArray(remaining() / Int.SIZE_BYTES) { getInt() } }
     fun longs(name: String): LongArray = buffer(name).run { LongArray(remaining() / Long.SIZE_BYTES) { getLong() } }
     fun floats(name: String): FloatArray = buffer(name).asFloatBuffer().run { FloatArray(remaining()).also { get(it) } }
