@@ -3,7 +3,7 @@
 //
 // Generated from src/capi by cbindgen: change the Rust source, not this file.
 //
-// These rules hold for every function.
+// The library is for 64-bit processors. These rules hold for every function.
 //
 // Errors.    A call that can fail returns a quipu_status, and leaves its handles as they were when
 //            it fails. Its last argument, `error`, may be NULL. Otherwise it receives NULL on
@@ -18,9 +18,9 @@
 //            the length does not count.
 // Structs.   Each starts with its size, and later versions only append fields. Set one up with its
 //            _init function, passing sizeof, then change what you need. NULL options mean the
-//            defaults (for a sampler, the model's own), and so do the fields missing from an older,
-//            shorter struct. Fields that this library does not know, and `reserved` ones, must be
-//            zero.
+//            defaults (for a sampler, the model's own). The fields missing from an older, shorter
+//            struct are as _init sets them. Fields that this library does not know, and `reserved`
+//            ones, must be zero.
 // Threads.   No handle is tied to a thread. Where a function says "one thread at a time", a second
 //            such call on the handle does not wait, and gets QUIPU_ERROR_BUSY.
 // Floats.    A call works in the default floating-point mode (round to nearest, subnormals kept, no
@@ -100,7 +100,7 @@ typedef struct quipu_model quipu_model;
 typedef struct quipu_placement quipu_placement;
 
 /// A request that is under way, and the events that wait for you. If you stop pulling them, only
-/// this reply waits.
+/// this reply waits, though it has not ended.
 typedef struct quipu_reply quipu_reply;
 
 /// Chooses the tokens of a reply.
@@ -154,7 +154,8 @@ typedef struct {
     uint32_t reserved;
 } quipu_model_options;
 
-/// Hears that the library has finished with some memory. It runs on any thread.
+/// Hears that the library has finished with some memory. It runs on any thread, and must not call
+/// the library.
 typedef void (*quipu_release_callback)(void *user_data);
 
 /// A GGUF file, or one part of a split one, in your memory. It may have any alignment.
@@ -235,7 +236,7 @@ typedef struct {
     /// The end token, or QUIPU_TOKEN_NONE. Others may end a reply too: see
     /// quipu_token_ends_generation.
     quipu_token eos_token;
-    /// Whether a context can be made from it. Not so for a model that only embeds.
+    /// Whether it is of a kind that gives logits. Not so if it only embeds, or is `vocab_only`.
     quipu_bool can_generate;
     /// How the file says to pool. A model that says so was made for embedding.
     quipu_pooling pooling;
@@ -541,6 +542,7 @@ typedef struct {
     /// Default: QUIPU_NO_LIMIT.
     uint32_t max_tokens;
     /// The request takes a fresh copy of its options and its constraint, so you may go on using it.
+    /// Submitting is a use of it, as to "one thread at a time".
     /// Default: the settings that the model's file recommends.
     const quipu_sampler *sampler;
     /// Texts that end the reply. No part of one is shown. Default: none.
@@ -1281,7 +1283,8 @@ quipu_status quipu_model_get_info(const quipu_model *model,
 
 /// Writes QUIPU_IDENTITY_LEN bytes that stand for the model's contents: a hash of its metadata, its
 /// table of tensors and samples spread through every tensor. Its path and parts make no difference.
-/// The first call reads a few kilobytes of each tensor. Any thread may call this.
+/// The first call reads a few kilobytes of each tensor, so a `header_only` model has none. Any
+/// thread may call this.
 quipu_status quipu_model_get_identity(const quipu_model *model,
                                       uint8_t *identity,
                                       quipu_error **error);
@@ -1696,8 +1699,9 @@ void quipu_request_options_init(quipu_request_options *options, size_t size);
 /// the context is QUIPU_ERROR_CONTEXT_FULL.
 ///
 /// You own the reply, pull its events with quipu_reply_next, and pass it to quipu_reply_free.
-/// `*reply` is NULL on failure. Until every reply has ended, calls that compute on your thread get
-/// QUIPU_ERROR_BUSY. Any thread may call this, at any time.
+/// `*reply` is NULL on failure. Until every reply has ended, QUIPU_ERROR_BUSY comes from the calls
+/// that compute on your thread, and from those that fork, shift or restore a sequence or set the
+/// adapters. Any thread may call this, at any time.
 quipu_status quipu_submit(quipu_context *context,
                           const quipu_token *prompt,
                           size_t prompt_count,
@@ -1774,8 +1778,8 @@ quipu_status quipu_context_set_threads(quipu_context *context,
 quipu_status quipu_context_trim(quipu_context *context, quipu_trim level, quipu_error **error);
 
 /// As quipu_model_warm_up, for the context's model and any draft model. It works on your thread,
-/// and quipu_context_cancel stops it. Any thread may call this, but while the context is working it
-/// gets QUIPU_ERROR_BUSY.
+/// waits while the context is paused, and stops at quipu_context_cancel. Any thread may call this,
+/// but while the context is working it gets QUIPU_ERROR_BUSY.
 quipu_status quipu_context_warm_up(quipu_context *context, quipu_error **error);
 
 /// Fills your `stats`, which need no setting up: pass their sizeof as `stats_size`. It never waits
@@ -1807,8 +1811,8 @@ quipu_status quipu_conversation_set_options(quipu_conversation *conversation,
 ///
 /// You own the reply, pull its events with quipu_reply_next, and pass it to quipu_reply_free.
 /// `*reply` is NULL on failure. The turn is in the history by the time of its last event, unless it
-/// failed, was cancelled before it said anything, or had a `max_tokens` of 0. Any thread may call
-/// this.
+/// failed, was cancelled before any text or tool call (reasoning does not count), or had a
+/// `max_tokens` of 0. Any thread may call this.
 quipu_status quipu_conversation_send(quipu_conversation *conversation,
                                      const char *text,
                                      size_t text_len,

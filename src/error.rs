@@ -83,6 +83,15 @@ macro_rules! ensure {
 
 pub(crate) use {ensure, error};
 
+/// For a failure that may be passed over. A refused thread or allocation may not, since the result
+/// would then depend on chance.
+pub(crate) fn ok_unless_starved<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind == ErrorKind::OutOfMemory => Err(error),
+        outcome => Ok(outcome.ok()),
+    }
+}
+
 /// An empty vector with room for `capacity` items, for sizes that a file or the caller chose.
 pub(crate) fn try_with_capacity<T>(capacity: usize, purpose: &str) -> Result<Vec<T>> {
     let mut items = Vec::new();

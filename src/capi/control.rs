@@ -207,8 +207,8 @@ pub unsafe extern "C" fn quipu_context_trim(
 }
 
 /// As quipu_model_warm_up, for the context's model and any draft model. It works on your thread,
-/// and quipu_context_cancel stops it. Any thread may call this, but while the context is working it
-/// gets QUIPU_ERROR_BUSY.
+/// waits while the context is paused, and stops at quipu_context_cancel. Any thread may call this,
+/// but while the context is working it gets QUIPU_ERROR_BUSY.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quipu_context_warm_up(
     context: *mut quipu_context,

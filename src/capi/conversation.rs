@@ -69,8 +69,8 @@ pub unsafe extern "C" fn quipu_conversation_set_options(
 ///
 /// You own the reply, pull its events with quipu_reply_next, and pass it to quipu_reply_free.
 /// `*reply` is NULL on failure. The turn is in the history by the time of its last event, unless it
-/// failed, was cancelled before it said anything, or had a `max_tokens` of 0. Any thread may call
-/// this.
+/// failed, was cancelled before any text or tool call (reasoning does not count), or had a
+/// `max_tokens` of 0. Any thread may call this.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quipu_conversation_send(
     conversation: *mut quipu_conversation,

@@ -64,10 +64,8 @@ impl Default for quipu_embed_options {
 }
 
 /// # Safety
-/// `options` keeps the header's rules, and the result does not outlive the call.
-pub(super) unsafe fn convert<'a>(options: *const quipu_embed_options) -> Result<EmbedOptions<'a>> {
-    // SAFETY: The caller's promise.
-    let options = unsafe { sized::read(options) }?;
+/// The pointers in `options` keep the header's rules.
+pub(super) unsafe fn convert(options: &quipu_embed_options) -> Result<EmbedOptions<'_>> {
     // SAFETY: The caller's promise.
     let custom = unsafe {
         args::text(
@@ -115,12 +113,15 @@ unsafe fn deliver(
     embed: impl FnOnce(&mut Embedder, &EmbedOptions, &mut dyn FnMut(f32) -> bool) -> Result<Vec<f32>>,
 ) -> Result<(), quipu_error> {
     // SAFETY: The caller's promise.
-    let mut progress = unsafe {
-        let options = sized::read(options)?;
-        progress_of(options.progress, options.progress_user_data)
-    };
+    let (embedder, given) =
+        unsafe { (handle::borrow(embedder, "embedder")?, sized::read(options)?) };
     // SAFETY: The caller's promise.
-    let (embedder, options) = unsafe { (handle::borrow(embedder, "embedder")?, convert(options)?) };
+    let (options, mut progress) = unsafe {
+        (
+            convert(&given)?,
+            progress_of(given.progress, given.progress_user_data),
+        )
+    };
     let mut embedder = embedder.claim()?;
     let wanted = if token_counts.is_null() { 0 } else { count };
     // SAFETY: The caller's promise.
@@ -240,7 +241,8 @@ pub unsafe extern "C" fn quipu_embedder_tokenize(
             let token_count = args::output(token_count, 0, "token_count")?;
             let embedder = handle::borrow(embedder, "embedder")?;
             let text = args::text(text, text_len, "text")?;
-            let result = embedder.claim()?.tokenize(text, &convert(options)?)?;
+            let options = sized::read(options)?;
+            let result = embedder.claim()?.tokenize(text, &convert(&options)?)?;
             super::tokenize::deliver(&result, tokens, capacity, token_count)
         })
     }

@@ -20,7 +20,8 @@ const MAX_PARTS: usize = u16::MAX as usize;
 pub type quipu_progress_callback =
     Option<unsafe extern "C" fn(user_data: *mut c_void, fraction: f32) -> quipu_bool>;
 
-/// Hears that the library has finished with some memory. It runs on any thread.
+/// Hears that the library has finished with some memory. It runs on any thread, and must not call
+/// the library.
 pub type quipu_release_callback = Option<unsafe extern "C" fn(user_data: *mut c_void)>;
 
 /// Options for loading a model. Every default is 0.

@@ -112,7 +112,7 @@ pub struct quipu_model_info {
     /// The end token, or QUIPU_TOKEN_NONE. Others may end a reply too: see
     /// quipu_token_ends_generation.
     pub eos_token: quipu_token,
-    /// Whether a context can be made from it. Not so for a model that only embeds.
+    /// Whether it is of a kind that gives logits. Not so if it only embeds, or is `vocab_only`.
     pub can_generate: quipu_bool,
     /// How the file says to pool. A model that says so was made for embedding.
     pub pooling: quipu_pooling,
@@ -156,9 +156,19 @@ pub unsafe extern "C" fn quipu_model_get_info(
 /// The bytes of a model's or an adapter's identity.
 pub const QUIPU_IDENTITY_LEN: usize = 32;
 
+fn ensure_whole(model: &Model) -> Result<()> {
+    ensure!(
+        model.gguf().has_data(),
+        InvalidArgument,
+        "a model of which only the header was loaded has no identity"
+    );
+    Ok(())
+}
+
 /// Writes QUIPU_IDENTITY_LEN bytes that stand for the model's contents: a hash of its metadata, its
 /// table of tensors and samples spread through every tensor. Its path and parts make no difference.
-/// The first call reads a few kilobytes of each tensor. Any thread may call this.
+/// The first call reads a few kilobytes of each tensor, so a `header_only` model has none. Any
+/// thread may call this.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quipu_model_get_identity(
     model: *const quipu_model,
@@ -170,6 +180,7 @@ pub unsafe extern "C" fn quipu_model_get_identity(
         guard::entry(error, || {
             let model = &handle::borrow(model, "model")?.model;
             let mut out = Buffer::new(identity, QUIPU_IDENTITY_LEN, "identity")?;
+            ensure_whole(model)?;
             out.fill(*model.identity().as_bytes());
             Ok(())
         })

@@ -12,7 +12,7 @@ use crate::error::{Error, Result, ensure, error};
 use crate::{Event, Reply};
 
 /// A request that is under way, and the events that wait for you. If you stop pulling them, only
-/// this reply waits.
+/// this reply waits, though it has not ended.
 pub struct quipu_reply {
     reply: Reply,
     lent: Mutex<Lent>,

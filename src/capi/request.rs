@@ -21,6 +21,7 @@ pub struct quipu_request_options {
     /// Default: QUIPU_NO_LIMIT.
     pub max_tokens: u32,
     /// The request takes a fresh copy of its options and its constraint, so you may go on using it.
+    /// Submitting is a use of it, as to "one thread at a time".
     /// Default: the settings that the model's file recommends.
     pub sampler: *const quipu_sampler,
     /// Texts that end the reply. No part of one is shown. Default: none.
@@ -134,8 +135,9 @@ pub unsafe extern "C" fn quipu_request_options_init(
 /// the context is QUIPU_ERROR_CONTEXT_FULL.
 ///
 /// You own the reply, pull its events with quipu_reply_next, and pass it to quipu_reply_free.
-/// `*reply` is NULL on failure. Until every reply has ended, calls that compute on your thread get
-/// QUIPU_ERROR_BUSY. Any thread may call this, at any time.
+/// `*reply` is NULL on failure. Until every reply has ended, QUIPU_ERROR_BUSY comes from the calls
+/// that compute on your thread, and from those that fork, shift or restore a sequence or set the
+/// adapters. Any thread may call this, at any time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quipu_submit(
     context: *mut quipu_context,

@@ -235,7 +235,7 @@ pub unsafe extern "C" fn quipu_sampler_options_init_for_model(
         guard::entry(error, || {
             let model = &handle::borrow(model, "model")?.model;
             let recommended = quipu_sampler_options::recommended(model);
-            Ok(sized::fill(options, size, &recommended, "options")?)
+            Ok(sized::init_from(options, size, &recommended, "options")?)
         })
     }
 }

@@ -49,6 +49,14 @@ pub(super) fn zeroed<T: Growable>() -> T {
 }
 
 fn check_size<T: Growable>(size: usize) -> Result<()> {
+    /// The structs that were this short in version 1. For any other, it is a common slip.
+    const POINTER_SIZED: [&str; 2] = ["quipu_adapter_options", "quipu_decode_options"];
+    ensure!(
+        size != size_of::<*const T>() || POINTER_SIZED.contains(&T::NAME),
+        InvalidArgument,
+        "a struct_size of {size} is that of a pointer, not of {}",
+        T::NAME
+    );
     ensure!(
         T::OFFSETS.contains(&size) || (size_of::<T>()..=MAX_SIZE).contains(&size),
         InvalidArgument,
@@ -134,6 +142,24 @@ pub(super) unsafe fn init<T: Growable>(host: *mut T, size: usize) {
         // SAFETY: The caller's promise, and the size has room for the first field.
         unsafe { write(host, size, &T::default(), size) }
     }
+}
+
+/// As [`init`], from `value`. The size stays the host's, so that [`read`] sees any newer field.
+///
+/// # Safety
+/// `host` is null or points to `size` writable bytes.
+pub(super) unsafe fn init_from<T: Growable>(
+    host: *mut T,
+    size: usize,
+    value: &T,
+    name: &str,
+) -> Result<()> {
+    // SAFETY: The caller's promise. A struct that was filled has room for the first field.
+    unsafe {
+        fill(host, size, value, name)?;
+        host.cast::<u32>().write_unaligned(size as u32);
+    }
+    Ok(())
 }
 
 /// Fills the host's struct, whose `struct_size` then tells how much of it this version knows.

@@ -129,7 +129,8 @@ pub unsafe extern "C" fn quipu_embedder_split(
             let embedder = handle::borrow(embedder, "embedder")?.claim()?;
             let text = args::text(text, text_len, "text")?;
             let options = sized::read(options)?.convert(embedder.model())?;
-            let passages = embedder.split(text, options, embed::convert(embed_options)?.prefix)?;
+            let embed_options = sized::read(embed_options)?;
+            let passages = embedder.split(text, options, embed::convert(&embed_options)?.prefix)?;
             deliver(&passages, [starts, ends], capacity, passage_count)
         })
     }

@@ -15,7 +15,7 @@ use crate::Token;
 use crate::engine::{self, AnswerKey, Engine, Reply, Task, WhenFull};
 use crate::error::{Result, ensure};
 use crate::sample::{Constraint, Grammar, MAX_TOP_LOG_PROBABILITIES, Sampler, SamplerOptions};
-use crate::text::{ChatTemplate, Message, StopStrings, Tokenizer};
+use crate::text::{ChatTemplate, MAX_COPIED_BYTES, Message, StopStrings, Tokenizer};
 
 /// Answers requests in the shape of OpenAI's chat completions, and keeps no history.
 ///
@@ -33,6 +33,7 @@ pub struct Chat {
 impl Chat {
     /// Checks the options, and compiles the template.
     pub fn new(engine: &Engine, options: &ChatOptions) -> Result<Self> {
+        options.check_size()?;
         let metadata = engine.model().metadata();
         let mut chat = Self {
             engine: engine.clone(),
@@ -82,6 +83,12 @@ impl Chat {
     }
 
     fn answer(&self, request: Request) -> Result<Vec<Reply>> {
+        let copied = (request.settings.room()).saturating_mul(request.choices as usize);
+        ensure!(
+            request.choices == 1 || copied <= MAX_COPIED_BYTES,
+            InvalidArgument,
+            "n copies of the request's tools, variables and options take {copied} bytes, and the limit is {MAX_COPIED_BYTES}"
+        );
         let (messages, first) = (&request.messages, request.settings.choice);
         let each = (first..first + request.choices).map(|choice| Settings {
             choice,

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Chat;
 use super::layout::unanswered_calls;
 use super::options::{CacheUse, ChatOptions, Settings};
-use super::request::{checked_message, parse_messages};
+use super::request::{MAX_JSON_BYTES, checked_message, parse_messages};
 use super::turn::{Claim, State, Turn};
 use crate::engine::{Canceller, Done, Engine, Event, Finish, Reply, Request};
 use crate::error::{Result, ensure, error};
@@ -30,9 +30,9 @@ pub struct Conversation {
 impl Conversation {
     /// Starts a conversation, which has only its system message.
     pub fn new(engine: &Engine, options: &ChatOptions) -> Result<Self> {
-        let system = options.system.iter();
+        let (chat, system) = (Chat::new(engine, options)?, options.system.iter());
         let state = State {
-            chat: Chat::new(engine, options)?,
+            chat,
             messages: system.map(|text| Message::new("system", text)).collect(),
             last: None,
             is_busy: false,
@@ -46,6 +46,7 @@ impl Conversation {
     /// Sends the user's message.
     pub fn send(&self, text: &str) -> Result<Reply> {
         self.start(|state| {
+            ensure_room(&state.messages, text.len())?;
             state.messages.push(Message::new("user", text));
             Ok(state.chat.defaults.as_ref().clone())
         })
@@ -62,6 +63,7 @@ impl Conversation {
                 "n must be 1 in a conversation"
             );
             state.messages.extend(request.messages);
+            ensure_room(&state.messages, 0)?;
             if !request.settings.prompt.continue_last {
                 ensure_reply_is_due(&state.messages)?;
             }
@@ -77,6 +79,7 @@ impl Conversation {
                 InvalidArgument,
                 "the last reply has no call {call_id:.40?} that waits for a result"
             );
+            ensure_room(&state.messages, result.len())?;
             state.messages.push(Message::tool_result(call_id, result));
             Ok(())
         })
@@ -107,6 +110,7 @@ impl Conversation {
     pub fn edit(&self, index: usize, text: &str) -> Result<Reply> {
         self.start(|state| {
             let len = state.messages.len();
+            ensure_room(&state.messages[..index.min(len)], text.len())?;
             let message = state.messages.get_mut(index).ok_or_else(|| {
                 error!(
                     InvalidArgument,
@@ -203,6 +207,7 @@ impl Conversation {
 
     /// Replaces every message, the system's too.
     pub fn set_history(&self, messages: Vec<Message>) -> Result<()> {
+        ensure_room(&messages, 0)?;
         let messages = messages.iter().map(checked_message);
         let messages = messages.collect::<Result<Vec<_>>>()?;
         self.rewrite(|history| *history = messages)
@@ -215,8 +220,9 @@ impl Conversation {
 
     /// Adds a message without asking for a reply. Its role must be one that a request can have.
     pub fn add_message(&self, message: Message) -> Result<()> {
-        let message = checked_message(&message)?;
         self.change(|state| {
+            ensure_room(&state.messages, message.bytes())?;
+            let message = checked_message(&message)?;
             state.last.take_if(|_| message.role != "tool");
             state.messages.push(message);
             Ok(())
@@ -298,6 +304,17 @@ impl Drop for Conversation {
 
 pub(super) fn to_json(messages: &[Message]) -> String {
     Value::from_iter(messages.iter().map(Message::to_json)).to_string()
+}
+
+/// A history is copied for each turn, so it is bounded before `added` bytes join it.
+fn ensure_room(messages: &[Message], added: usize) -> Result<()> {
+    let bytes = messages.iter().map(Message::bytes).sum::<usize>() + added;
+    ensure!(
+        bytes <= MAX_JSON_BYTES,
+        InvalidArgument,
+        "the history would have {bytes} bytes, and the limit is {MAX_JSON_BYTES}"
+    );
+    Ok(())
 }
 
 fn ensure_reply_is_due(messages: &[Message]) -> Result<()> {

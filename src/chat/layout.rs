@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::options::{ContextPolicy, Settings};
 use crate::Token;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, ok_unless_starved};
 use crate::sample::Grammar;
 use crate::text::{
     ChatTemplate, EncodeOptions, Message, Prompt, PromptOptions, Tokenizer, check_json_size,
@@ -23,11 +23,19 @@ const MOST_BYTES_IN_A_TOKEN: usize = 64;
 /// About what a template adds to a message.
 const MARKUP_TOKENS: usize = 4;
 
+fn might_fit(bytes: usize, capacity: usize) -> bool {
+    bytes / MOST_BYTES_IN_A_TOKEN <= capacity
+}
+
+fn content_bytes(messages: &[Message]) -> usize {
+    messages.iter().map(|message| message.content.len()).sum()
+}
+
 /// Refuses at once a long text that is far past the context. A shorter one is tokenized, so that its
 /// error can count the tokens.
 pub(super) fn check_worth_tokenizing(bytes: usize, capacity: usize) -> Result<()> {
     ensure!(
-        bytes <= 1 << 20 || bytes / MOST_BYTES_IN_A_TOKEN <= capacity,
+        bytes <= 1 << 20 || might_fit(bytes, capacity),
         ContextFull,
         "a prompt of {bytes} bytes does not fit in a context of {capacity} tokens"
     );
@@ -95,11 +103,9 @@ impl<'a> Layout<'a> {
     }
 
     fn lay_out<'m>(&self, kept: Cow<'m, [Message]>) -> Result<Fitted<'m>> {
-        let bytes = kept.iter().map(|message| message.content.len()).sum();
-        check_worth_tokenizing(bytes, self.capacity)?;
-        let prompt = self
-            .template
-            .prepare(self.tokenizer, &kept, &self.options)?;
+        check_worth_tokenizing(content_bytes(&kept), self.capacity)?;
+        let prompt =
+            (self.template).prepare_within(self.capacity, self.tokenizer, &kept, &self.options)?;
         Ok(Fitted { prompt, kept })
     }
 
@@ -121,11 +127,7 @@ impl<'a> Layout<'a> {
             system.chain(&messages[start..]).cloned().collect()
         };
         let fitting = |start: usize| -> Result<Option<Fitted>> {
-            let bytes: usize = messages[start..]
-                .iter()
-                .map(|kept| kept.content.len())
-                .sum();
-            if bytes / MOST_BYTES_IN_A_TOKEN > self.capacity {
+            if !might_fit(content_bytes(&messages[start..]), self.capacity) {
                 return Ok(None);
             }
             let fitted = self.lay_out(from(start))?;
@@ -135,7 +137,15 @@ impl<'a> Layout<'a> {
             return Ok(whole);
         }
         // A template's error comes back when the chosen turns are rendered.
-        let first = starts.partition_point(|&start| matches!(fitting(start), Ok(None)));
+        let mut starved = Ok(());
+        let first = starts.partition_point(|&start| match ok_unless_starved(fitting(start)) {
+            Ok(fitted) => matches!(fitted, Some(None)),
+            Err(error) => {
+                starved = Err(error);
+                false
+            }
+        });
+        starved?;
         let start = match starts.get(first) {
             Some(&least) => self.next_step(messages, &starts, least)?,
             None => starts.last().copied().unwrap_or(0),

@@ -1,9 +1,11 @@
 //! What an app can set for a chat and its replies.
 
 use super::AnswerCache;
+use super::request::MAX_JSON_BYTES;
 use super::steering::ToolChoice;
+use crate::error::{Result, ensure};
 use crate::sample::{Grammar, SamplerOptions};
-use crate::text::PromptOptions;
+use crate::text::{PromptOptions, Tool, room_of, room_of_fields};
 
 /// How a request uses the answer cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -84,6 +86,28 @@ impl Default for ReplyOptions {
     }
 }
 
+impl ReplyOptions {
+    /// About the bytes that a copy takes.
+    fn room(&self) -> usize {
+        let grammar = match &self.grammar {
+            Some(Grammar::JsonSchema(text) | Grammar::Regex(text) | Grammar::Gbnf(text)) => {
+                text.len()
+            }
+            Some(Grammar::Choices(texts)) => room_of_texts(texts),
+            Some(Grammar::Json | Grammar::JsonObject) | None => 0,
+        };
+        grammar + room_of_texts(&self.stop) + self.sampler.as_ref().map_or(0, room_of_sampler)
+    }
+}
+
+fn room_of_texts(texts: &[String]) -> usize {
+    size_of_val(texts) + texts.iter().map(String::len).sum::<usize>()
+}
+
+fn room_of_sampler(options: &SamplerOptions) -> usize {
+    size_of_val(&*options.logit_bias) + room_of_texts(&options.dry_breakers)
+}
+
 /// How a [`Conversation`](super::Conversation) or a [`Chat`](super::Chat) is set up.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -105,6 +129,22 @@ pub struct ChatOptions {
     pub request: Option<String>,
     /// Whether a request may have fields that mean nothing here, as a server's clients send.
     pub ignore_unknown_fields: bool,
+}
+
+impl ChatOptions {
+    /// Bounds what is about to be copied.
+    pub(super) fn check_size(&self) -> Result<()> {
+        let texts = [&self.system, &self.template, &self.request]
+            .into_iter()
+            .flatten();
+        let bytes = texts.map(String::len).sum::<usize>() + self.reply.room();
+        ensure!(
+            bytes <= MAX_JSON_BYTES,
+            InvalidArgument,
+            "a chat's options have {bytes} bytes, and the limit is {MAX_JSON_BYTES}"
+        );
+        Ok(())
+    }
 }
 
 /// Everything but the messages that decides one reply.
@@ -134,6 +174,17 @@ impl Settings {
             when_full: options.when_full,
             keep: options.keep,
         }
+    }
+
+    /// About the bytes that a copy takes.
+    pub fn room(&self) -> usize {
+        let tool =
+            |tool: &Tool| tool.name.len() + tool.description.len() + room_of(&tool.parameters);
+        let tools: usize = self.prompt.tools.iter().map(tool).sum();
+        tools
+            + room_of_fields(&self.prompt.variables)
+            + self.reply.room()
+            + room_of_sampler(&self.sampler)
     }
 
     pub fn must_call(&self) -> bool {

@@ -200,8 +200,8 @@ impl Engine {
     }
 
     /// Reads the weights into memory, a draft model's too, so that the first reply does not wait
-    /// for the disk. Those on a GPU are left out. It is a token-level call, which can be paused and
-    /// cancelled.
+    /// for the disk. Those on a GPU are left out. It is a token-level call: it waits while the
+    /// context is paused, and can be cancelled.
     pub fn warm_up(&self) -> Result<()> {
         let call = self.shared().call()?;
         let parts: Vec<_> = (call.take_turn()?.runners())

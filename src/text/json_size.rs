@@ -1,5 +1,7 @@
 //! Bounds JSON before it is parsed, after which a value can take a hundred times the room of its text.
 
+use serde_json::{Map, Value};
+
 use crate::error::{Result, ensure};
 
 const MAX_VALUES: usize = 1 << 18;
@@ -16,6 +18,23 @@ pub(crate) fn check_json_size<'a>(
         "there are {count} JSON values in {subject}, and the limit is {MAX_VALUES}"
     );
     Ok(())
+}
+
+/// The most memory that the copies made for one request may take, by [`room_of`].
+pub(crate) const MAX_COPIED_BYTES: usize = 128 << 20;
+
+/// About the bytes that a copy of `value` takes.
+pub(crate) fn room_of(value: &Value) -> usize {
+    128 + match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(room_of).sum(),
+        Value::Object(fields) => room_of_fields(fields),
+        _ => 0,
+    }
+}
+
+pub(crate) fn room_of_fields(fields: &Map<String, Value>) -> usize {
+    (fields.iter().map(|(key, value)| key.len() + room_of(value))).sum()
 }
 
 /// About how many values a JSON text has, and never fewer, for a host that bounds a request before

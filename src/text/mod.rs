@@ -29,8 +29,8 @@ mod word_piece;
 
 pub use detokenizer::Detokenizer;
 pub use footprint::tokenizer_bytes;
-pub(crate) use json_size::check_json_size;
 pub use json_size::count_json_values;
+pub(crate) use json_size::{MAX_COPIED_BYTES, check_json_size, room_of, room_of_fields};
 pub use passages::SplitOptions;
 pub(crate) use reply::Part;
 pub use stop::StopStrings;

@@ -82,11 +82,6 @@ impl StopStrings {
         self.matched
     }
 
-    /// How many bytes are held back.
-    pub fn held_len(&self) -> usize {
-        self.text.len() - self.given
-    }
-
     /// Ends the text, giving what was held back. Another text may follow.
     pub fn finish(&mut self) -> &str {
         self.text.drain(..self.given);

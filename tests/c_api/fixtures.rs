@@ -11,7 +11,7 @@ use quipu::{
 };
 use tempfile::TempDir;
 
-use crate::common::{TinyModel, f32_tensor, random_weights};
+use crate::common::{TinyModel, f32_tensor, random_weights, weights_of_any_type};
 use crate::family::Fixture;
 
 const HELLO_WORLD: [Token; 2] = [263, 268];
@@ -98,6 +98,24 @@ pub fn folder() -> TempDir {
     write_logits(&model, path);
     write_reply(&model, path);
     write_vectors(path);
+    folder
+}
+
+/// A model in each format. Where its blocks allow, rows end within a step of the kernels.
+pub fn formats() -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for &ty in TensorType::ALL.iter().filter(|ty| ty.is_supported()) {
+        let tiny = TinyModel {
+            layers: 1,
+            embedding: 256,
+            feed_forward: 288_usize.next_multiple_of(ty.block_len()),
+            kv_heads: 1,
+            head_size: 64,
+            weights: weights_of_any_type(ty),
+            ..TinyModel::default()
+        };
+        tiny.write(folder.path().join(format!("format-{ty}.gguf")));
+    }
     folder
 }
 

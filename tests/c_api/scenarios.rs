@@ -21,8 +21,12 @@ static CLIENT: LazyLock<Program> = LazyLock::new(|| {
 });
 
 fn check(scenario: &str) {
+    check_in(fixtures::folder, scenario);
+}
+
+fn check_in(make_folder: fn() -> tempfile::TempDir, scenario: &str) {
     for (linkage, mut client) in CLIENT.commands() {
-        let folder = fixtures::folder();
+        let folder = make_folder();
         let output = client.arg(scenario).current_dir(&folder).output().unwrap();
         // A scenario that passes prints nothing, so any output would be the library's.
         let printed = [output.stdout, output.stderr].concat();
@@ -44,12 +48,17 @@ macro_rules! scenarios {
     )+};
 }
 
+#[test]
+fn every_kernel() {
+    check_in(fixtures::formats, "every_kernel");
+}
+
 #[cfg(feature = "vulkan")]
 scenarios! { on_a_gpu, failing_drivers }
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 scenarios! {
-    failing_threads, failing_reads, failing_writes, failing_allocations,
+    failing_threads, failing_reads, failing_writes, failing_allocations, failing_answer_cache,
     dying_in_a_write, a_thousand_visits, good_guest,
 }
 

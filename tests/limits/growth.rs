@@ -73,6 +73,26 @@ fn tokenizing() -> Vec<Work> {
     all
 }
 
+fn parsing_calls() -> [Work; 4] {
+    [
+        ("JSON", 12),
+        ("Python", 6),
+        ("Gemma's notation", 5),
+        ("tags", 11),
+    ]
+    .map(|(notation, format)| {
+        let style = ReplyStyle::numbered([format, 0, 0]);
+        work(
+            format!("parse two streamed calls of code, {notation}: bytes"),
+            5_000,
+            move |len| {
+                let arguments = json!({"text": text_of("etaoinshr  \"\n\\etaoinshr(){}>", len)});
+                reply(style, style.example("f", arguments.as_object().unwrap()), 2)
+            },
+        )
+    })
+}
+
 fn turns(count: usize) -> Vec<Message> {
     let turn =
         |at: usize| Message::new(["user", "assistant"][at % 2], text_of("etaoinshr  .", 400));
@@ -82,6 +102,7 @@ fn turns(count: usize) -> Vec<Message> {
 pub fn all() -> Vec<Work> {
     let tiny = || load(TinyModel::default().bytes()).unwrap();
     let mut all = tokenizing();
+    all.extend(parsing_calls());
     all.extend([
         work("split text with no spaces: bytes", 100_000, move |len| {
             let (model, text) = (tiny(), text_of("etaoinshr", len));
@@ -108,12 +129,11 @@ pub fn all() -> Vec<Work> {
             Box::new(move || chat.prompt(&request).map(drop))
         }),
         work("parse a streamed reply: bytes", 20_000, |len| {
-            reply(text_of("etaoinshr  .<", len))
-        }),
-        work("parse a streamed call of code: bytes", 5_000, |len| {
-            let text = text_of("etaoinshr  .etaoinshr(){}>", len);
-            let arguments = json!({"text": text}).as_object().unwrap().clone();
-            reply(ReplyStyle::numbered([0; 3]).example("f", &arguments))
+            reply(
+                ReplyStyle::numbered([0; 3]),
+                text_of("etaoinshr  .<", len),
+                0,
+            )
         }),
         work("compile GBNF: rules", 100, |count| {
             let rules =
@@ -157,7 +177,7 @@ pub fn all() -> Vec<Work> {
     all
 }
 
-fn reply(text: String) -> Call {
+fn reply(style: ReplyStyle, text: String, calls: usize) -> Call {
     let tools = [Tool::new("f", "", json!({}))];
     Box::new(move || {
         let mut letters = 0;
@@ -165,7 +185,8 @@ fn reply(text: String) -> Call {
             letters += 1;
             letters % 4 == 0
         }));
-        std::hint::black_box(ReplyStyle::numbered([0; 3]).parse(&tools, &pieces, false));
+        let (message, _) = style.parse(&tools, &pieces, false);
+        assert_eq!(message.tool_calls.len(), calls);
         Ok(())
     })
 }

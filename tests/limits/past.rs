@@ -2,7 +2,7 @@
 
 use quipu::{
     Adapter, Array, Chat, ChatOptions, ChatTemplate, Constraint, Context, ContextOptions,
-    EncodeOptions, Grammar, LoadOptions, Model, Result, Source, Tokenizer,
+    Conversation, EncodeOptions, Grammar, LoadOptions, Message, Model, Result, Source, Tokenizer,
 };
 use serde_json::{Map, Value, json};
 
@@ -101,6 +101,35 @@ fn request(mut fields: Value) -> Call {
     request_text(fields.to_string())
 }
 
+/// A request for a call, to a model that writes its arguments in a notation that is not JSON.
+fn calling(parameters: Value) -> Call {
+    let engine = Context::new(&tiny(), &ContextOptions::default())
+        .unwrap()
+        .engine();
+    let mut options = ChatOptions::default();
+    options.template = Some("{# <|tool_call_start|> #}{{ tools[0].function.name }}".into());
+    let tools = json!([{"name": "f", "parameters": parameters}]);
+    let request = json!({"messages": [{"role": "user", "content": "a"}], "tools": tools});
+    Box::new(move || {
+        Chat::new(&engine, &options)?
+            .complete(&request.to_string())
+            .map(drop)
+    })
+}
+
+/// Gives a conversation a text that would not fit under the cap twice.
+fn talking(talk: fn(&Conversation, String) -> Result<()>) -> Call {
+    let engine = Context::new(&tiny(), &ContextOptions::default())
+        .unwrap()
+        .engine();
+    let conversation = Conversation::new(&engine, &ChatOptions::default()).unwrap();
+    let history = r#"[{"role": "user", "content": "a"},
+        {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "f", "arguments": "{}"}}]}]"#;
+    conversation.set_history_json(history).unwrap();
+    let text = "\0".repeat(520 << 20);
+    Box::new(move || talk(&conversation, text))
+}
+
 fn template(source: impl Into<String>, variables: Value) -> Call {
     let (source, variables) = (source.into(), variables.to_string());
     Box::new(move || {
@@ -190,9 +219,33 @@ pub const CASES: &[Case] = cases! {
     "a request's objects", "262144": crowded(r#"{"messages": ["#, r#"{"":0}"#, "]}");
     "a history's values", "262144": {
         let engine = Context::new(&tiny(), &ContextOptions::default()).unwrap().engine();
-        let talk = quipu::Conversation::new(&engine, &ChatOptions::default()).unwrap();
+        let talk = Conversation::new(&engine, &ChatOptions::default()).unwrap();
         let history = format!("[{}0]", r#"{"":0},"#.repeat(4 << 20));
         Box::new(move || talk.set_history_json(&history))
+    };
+    "a sent message", "33554432": talking(|talk, text| talk.send(&text).map(drop));
+    "an edit", "33554432": talking(|talk, text| talk.edit(0, &text).map(drop));
+    "a tool's result", "33554432": talking(|talk, text| talk.add_tool_result("1", &text));
+    "an added message", "33554432": talking(|talk, text| talk.add_message(Message::new("user", text)));
+    "a history's bytes", "33554432": talking(|talk, text| talk.set_history(vec![Message::new("user", text)]));
+    "a growing history", "33554432":
+        talking(|talk, text| (0..9).try_for_each(|_| talk.add_message(Message::new("user", &text[..4 << 20]))));
+    "a chat's options", "33554432": talking(|talk, text| {
+        let mut options = ChatOptions::default();
+        options.system = Some(text);
+        talk.set_options(&options)
+    });
+    "biased texts", "65536": request(json!({"logit_bias": [["1".repeat(31 << 20), 1]]}));
+    "the copies for choices", "134217728":
+        request(json!({"n": 128, "chat_template_kwargs": {"a": vec![0; 100_000]}}));
+    "a tool's combinations", "4096": calling(json!({"allOf": vec![json!({"anyOf": [{}, {}]}); 13]}));
+    "the copies of a tool's combinations", "134217728": {
+        let ways = json!({"anyOf": vec![json!({}); 60]});
+        calling(json!({"properties": {"a": {"x": vec![0; 1000], "allOf": [ways, ways]}}}))
+    };
+    "the copies of a tool's references", "134217728": {
+        let uses = (0..1000).map(|at| (format!("m{at}"), json!({"$ref": "#/$defs/a", "title": at})));
+        calling(json!({"properties": Map::from_iter(uses), "$defs": {"a": {"x": vec![0; 10_000]}}}))
     };
     "calls' arguments", "262144": {
         let arguments = format!(r#"{{"a": [{}0]}}"#, r#"{"":0},"#.repeat(1 << 16));

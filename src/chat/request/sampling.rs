@@ -1,12 +1,16 @@
 //! A request's sampler fields: OpenAI's, and llama.cpp's additions.
 
+use std::cell::Cell;
+
 use serde_json::Value;
 
 use super::field::Field;
 use crate::Token;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::sample::SamplerOptions;
 use crate::text::{EncodeOptions, Tokenizer};
+
+const MAX_BIASED_BYTES: usize = 1 << 16;
 
 /// Says whether the field is one of the sampler's.
 pub(super) fn read(
@@ -54,9 +58,18 @@ fn seed(field: &Field) -> Result<Option<u64>> {
 
 /// `{"15": 2.5}`, or llama.cpp's `[[15, 2.5], ["text", false]]`, where `false` bans.
 fn biases(field: &Field, tokenizer: &Tokenizer) -> Result<Vec<(Token, f32)>> {
+    let text_bytes = Cell::new(0);
     let read = |target: &Value, bias: Field| -> Result<Vec<(Token, f32)>> {
         let tokens = match target.as_str() {
-            Some(text) => tokenizer.encode(text, EncodeOptions::default())?,
+            Some(text) => {
+                text_bytes.set(text_bytes.get() + text.len().max(1));
+                ensure!(
+                    text_bytes.get() <= MAX_BIASED_BYTES,
+                    InvalidArgument,
+                    "the texts in logit_bias have over {MAX_BIASED_BYTES} bytes"
+                );
+                tokenizer.encode(text, EncodeOptions::default())?
+            }
             None => {
                 let last = tokenizer.len() as Token - 1;
                 vec![Field::new(format!("the token of {}", bias.path), target).count_in(0, last)?]

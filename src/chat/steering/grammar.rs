@@ -9,6 +9,7 @@ use crate::error::{Result, ensure, error};
 use crate::sample::Constraint;
 use crate::sample::lark::{self, literal};
 use crate::text::reply::formats::{CallFormat, Element, Notation, is_in_name};
+use crate::text::reply::schema::Copies;
 use crate::text::{Tokenizer, Tool};
 
 const MAX_NAME_BYTES: usize = 128;
@@ -20,6 +21,7 @@ const PRELUDE: &str = "SPACE: /[ \\n\\t]{1,20}/\nANY: /(?s:.*)/\n";
 /// A grammar in the making. Equal rules are written once.
 pub(super) struct Lark<'a> {
     pub tokenizer: &'a Tokenizer,
+    pub copies: Copies,
     source: String,
     names: HashMap<(bool, String), String>,
     count: usize,
@@ -29,6 +31,7 @@ impl<'a> Lark<'a> {
     fn new(tokenizer: &'a Tokenizer) -> Self {
         Self {
             tokenizer,
+            copies: Copies::default(),
             source: PRELUDE.into(),
             names: HashMap::new(),
             count: 0,
@@ -90,7 +93,7 @@ impl<'a> Lark<'a> {
         Ok(name)
     }
 
-    fn compile(mut self, start: &str) -> Result<Constraint> {
+    fn compile(&mut self, start: &str) -> Result<Constraint> {
         self.define("start", start)?;
         Constraint::lark(self.tokenizer, &self.source)
     }
@@ -177,9 +180,8 @@ pub(super) fn calls(
     tools: &[Tool],
     several: bool,
 ) -> Result<Constraint> {
-    let compile = |tools: &[Tool]| {
-        let mut lark = Lark::new(tokenizer);
-        let calls = tools.iter().map(|tool| call(&mut lark, format, tool));
+    let compile = |lark: &mut Lark, tools: &[Tool]| {
+        let calls = tools.iter().map(|tool| call(lark, format, tool));
         let calls = calls.collect::<Result<Vec<_>>>()?;
         let call = lark.rule(calls.join(" | "))?;
         let (first, last) = (lark.markup(format.first)?, lark.markup(format.last)?);
@@ -193,12 +195,14 @@ pub(super) fn calls(
         };
         lark.compile(&start)
     };
-    compile(tools).map_err(|error| {
+    let mut lark = Lark::new(tokenizer);
+    compile(&mut lark, tools).map_err(|error| {
         let culprit = |tool: &Tool| {
-            let error = compile(std::slice::from_ref(tool)).err()?;
+            let error = compile(&mut Lark::new(tokenizer), std::slice::from_ref(tool)).err()?;
             Some(error.about(format_args!("the parameters of {:?}", tool.name)))
         };
-        let is_to_blame = cfg!(feature = "constraints");
+        // Trying each by itself would multiply the limit on copies.
+        let is_to_blame = cfg!(feature = "constraints") && !lark.copies.are_too_many();
         (tools.iter().filter(|_| is_to_blame).find_map(culprit)).unwrap_or(error)
     })
 }

@@ -1,7 +1,7 @@
 //! The grammar of arguments in the notations that are not JSON. Whatever in them is written as JSON
 //! is left to the compiler of JSON Schemas.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
@@ -51,7 +51,7 @@ pub(super) fn arguments(lark: &mut Lark, notation: Notation, root: &Value) -> Re
         waiting: Vec::new(),
     };
     let mut bodies = Vec::new();
-    for way in schema::alternatives(root, root)? {
+    for way in schema::alternatives(root, root, &mut values.lark.copies)? {
         check(&way)?;
         ensure!(
             way.choices().is_none(),
@@ -95,7 +95,7 @@ impl Values<'_, '_> {
             Unsupported,
             "the schema has more than {MAX_SCHEMAS} parts"
         );
-        let ways = schema::alternatives(self.root, schema)?;
+        let ways = schema::alternatives(self.root, schema, &mut self.lark.copies)?;
         if ways.is_empty() {
             return Ok(None);
         }
@@ -141,10 +141,10 @@ impl Values<'_, '_> {
 
     /// The value as JSON, or as Python's name for it, which templates write too.
     fn json(&mut self, way: &Alternative) -> Result<String> {
-        let mut schema = Value::Object(way.keywords.clone());
+        let mut schema = Value::Object(self.lark.copies.of_keywords(&way.keywords)?);
         schema["type"] = way.kind.into();
         if relocate_references(&mut schema) {
-            let mut root = self.root.clone();
+            let mut root = self.lark.copies.of(self.root)?;
             relocate_references(&mut root);
             root.as_object_mut().map(|root| root.shift_remove("$id"));
             schema["$defs"] = json!({"root": root});
@@ -188,14 +188,16 @@ impl Values<'_, '_> {
     fn object(&mut self, way: &Alternative, is_top: bool) -> Result<String> {
         let get = |keyword| way.keywords.get(keyword);
         let required = get("required").and_then(Value::as_array);
-        let required: Vec<_> = (required.into_iter().flatten().filter_map(Value::as_str)).collect();
+        let required = required.into_iter().flatten().filter_map(Value::as_str);
         let properties = get("properties").and_then(Value::as_object);
         let declared = properties.into_iter().flatten();
         let mut fields: Vec<_> = declared.map(|(key, it)| (key.as_str(), it)).collect();
         let stated = get("additionalProperties").or(get("unevaluatedProperties"));
         let others = stated.unwrap_or(&Value::Bool(true));
-        for &key in &required {
-            if fields.iter().all(|&(known, _)| known != key) {
+        let mut required_keys = HashSet::new();
+        for key in required {
+            let is_declared = properties.is_some_and(|declared| declared.contains_key(key));
+            if required_keys.insert(key) && !is_declared {
                 fields.push((key, others));
             }
         }
@@ -215,7 +217,7 @@ impl Values<'_, '_> {
             }
         }
         for &(key, schema) in fields.iter().rev() {
-            let is_required = required.contains(&key);
+            let is_required = required_keys.contains(key);
             let spelled = self.key(key, is_top)?;
             let Some(field) = self.field(&spelled, schema, is_top)? else {
                 ensure!(!is_required, InvalidArgument, "no value satisfies {key:?}");
@@ -292,7 +294,7 @@ impl Values<'_, '_> {
         let tokenizer = self.lark.tokenizer;
         let before = |text| lark::marker(tokenizer, &format!("{text}{}", tags.padding));
         let mut bodies = Vec::new();
-        for way in schema::alternatives(self.root, schema)? {
+        for way in schema::alternatives(self.root, schema, &mut self.lark.copies)? {
             bodies.push(if way.kind == "string" {
                 check(&way)?;
                 let text = strings::before(self.lark, &way, tags.padding, tags.closer)?;

@@ -33,7 +33,7 @@ pub(super) fn read(cursor: &mut Cursor, format: &CallFormat, tools: &[Tool]) -> 
                         // Models mix the two up, and some put the object's text in a string.
                         "arguments" | "parameters" => {
                             let text = text().unwrap_or(json);
-                            let fields = Cursor { rest: &text }.fields(BRACES, 0);
+                            let fields = Cursor::new(&text).fields(BRACES, 0);
                             arguments = fields.ok().as_ref().map(cursor::object);
                         }
                         _ => {}

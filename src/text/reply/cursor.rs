@@ -26,9 +26,49 @@ pub(super) type Fields = Vec<(String, String)>;
 #[derive(Clone, Copy)]
 pub(super) struct Cursor<'a> {
     pub rest: &'a str,
+    /// What the string that ran out of text needs.
+    pub awaited: Option<StringEnd>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum StringEnd {
+    Closer(&'static str),
+    /// One that is not escaped.
+    Quote(char),
+}
+
+impl StringEnd {
+    /// Whether the last `added` bytes of `text` bring it.
+    pub fn comes(self, text: &str, added: usize) -> bool {
+        let start = text.len() - added;
+        match self {
+            Self::Closer(closer) => text
+                [text.floor_char_boundary(start.saturating_sub(closer.len()))..]
+                .contains(closer),
+            Self::Quote(quote) => text[start..].match_indices(quote).any(|(at, _)| {
+                let escapes = text[..start + at]
+                    .bytes()
+                    .rev()
+                    .take_while(|&byte| byte == b'\\');
+                escapes.count() % 2 == 0
+            }),
+        }
+    }
 }
 
 impl<'a> Cursor<'a> {
+    pub fn new(rest: &'a str) -> Self {
+        Self {
+            rest,
+            awaited: None,
+        }
+    }
+
+    fn wait_for(&mut self, end: StringEnd) -> Stop {
+        self.awaited = Some(end);
+        Stop::Incomplete
+    }
+
     /// Passes `markup`, whatever the white space before its words. Stays put if it is not there.
     pub fn eat(&mut self, markup: &str) -> Read<bool> {
         let mut rest = self.rest;
@@ -72,8 +112,9 @@ impl<'a> Cursor<'a> {
     }
 
     /// The text before `closer`, which is passed too.
-    pub fn until(&mut self, closer: &str) -> Read<&'a str> {
-        let (text, rest) = self.rest.split_once(closer).ok_or(Stop::Incomplete)?;
+    pub fn until(&mut self, closer: &'static str) -> Read<&'a str> {
+        let parts = self.rest.split_once(closer);
+        let (text, rest) = parts.ok_or_else(|| self.wait_for(StringEnd::Closer(closer)))?;
         self.rest = rest;
         Ok(text)
     }
@@ -136,7 +177,10 @@ impl<'a> Cursor<'a> {
         // JSON escapes UTF-16 units, so two escapes may make one character.
         let mut units = Vec::new();
         loop {
-            let code = match letters.next().ok_or(Stop::Incomplete)? {
+            let code = match letters
+                .next()
+                .ok_or_else(|| self.wait_for(StringEnd::Quote(quote)))?
+            {
                 letter if letter == quote => break,
                 '\\' => match letters.next().ok_or(Stop::Incomplete)? {
                     'b' => 8,

@@ -1,7 +1,7 @@
 //! Splits a reply into reasoning, text and calls as it arrives. Where the stream is cut changes
 //! only where the parts are.
 
-use super::cursor::{Cursor, Read, Stop};
+use super::cursor::{Cursor, Read, Stop, StringEnd};
 use super::formats::{CallFormat, is_part_of_call};
 use super::{Opening, ReplyFormat, calls};
 use crate::text::{Tool, ToolCall};
@@ -56,6 +56,8 @@ pub(crate) struct Parser {
     opener_len: usize,
     /// How much of `held` is whole calls.
     calls_len: usize,
+    /// What ends the string that the unfinished call is in.
+    awaited: Option<StringEnd>,
 }
 
 impl Parser {
@@ -98,6 +100,7 @@ impl Parser {
             ),
             opener_len: 0,
             calls_len: 0,
+            awaited: None,
         }
     }
 
@@ -141,13 +144,13 @@ impl Parser {
     /// Goes on at `place`, keeping only the last `len` bytes of what is held.
     pub fn move_to(&mut self, place: Place, len: usize) {
         self.held.drain(..self.held.len() - len);
-        self.place = place;
+        (self.place, self.awaited) = (place, None);
     }
 
     /// Forgets what has followed the opener of the calls.
     pub fn restart_calls(&mut self) {
         self.held.truncate(self.opener_len);
-        (self.place, self.calls_len) = (Place::Calls, 0);
+        (self.place, self.calls_len, self.awaited) = (Place::Calls, 0, None);
     }
 
     pub fn push(&mut self, text: &str, emit: &mut dyn FnMut(Part)) {
@@ -156,7 +159,10 @@ impl Parser {
         }
         self.held.push_str(text);
         // A call is read from its start each time, so wait for a sign that could end one.
-        let may_end = self.calls_len > 0 || text.contains(['}', ')', '>', '`']);
+        self.awaited
+            .take_if(|end| end.comes(&self.held, text.len()));
+        let may_end =
+            self.awaited.is_none() && (self.calls_len > 0 || text.contains(['}', ')', '>', '`']));
         if self.place != Place::Calls || may_end {
             self.advance(emit);
         }
@@ -240,6 +246,7 @@ impl Parser {
         let mut cursor = self.cursor();
         let outcome = self.next_call(&mut cursor);
         let rest_len = cursor.rest.len();
+        self.awaited = cursor.awaited;
         match outcome {
             Ok(Some(call)) => {
                 self.calls_len = self.held.len() - rest_len;
@@ -278,9 +285,7 @@ impl Parser {
     }
 
     fn cursor(&self) -> Cursor<'_> {
-        Cursor {
-            rest: &self.held[self.calls_len..],
-        }
+        Cursor::new(&self.held[self.calls_len..])
     }
 
     fn pass_marker(&mut self, start: usize, len: usize, effect: Effect) {

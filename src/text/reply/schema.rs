@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 pub(crate) use super::cursor::is_in_key;
 use crate::error::{Result, ensure, error};
+use crate::text::{MAX_COPIED_BYTES, room_of, room_of_fields};
 
 const TYPES: [&str; 7] = [
     "string", "number", "integer", "boolean", "null", "array", "object",
@@ -54,10 +55,51 @@ impl Alternative {
     }
 }
 
+/// What has been copied from some schemas. References and combinations make a small one large.
+#[derive(Default)]
+pub(crate) struct Copies {
+    bytes: usize,
+}
+
+impl Copies {
+    pub fn of(&mut self, value: &Value) -> Result<Value> {
+        self.add(room_of(value)).map(|()| value.clone())
+    }
+
+    pub fn of_keywords(&mut self, keywords: &Keywords) -> Result<Keywords> {
+        self.add(room_of_fields(keywords))
+            .map(|()| keywords.clone())
+    }
+
+    pub fn are_too_many(&self) -> bool {
+        self.bytes > MAX_COPIED_BYTES
+    }
+
+    fn add(&mut self, bytes: usize) -> Result<()> {
+        self.bytes += bytes;
+        ensure!(
+            !self.are_too_many(),
+            Unsupported,
+            "the tools' schemas take over {MAX_COPIED_BYTES} bytes once their references and combinations are written out"
+        );
+        Ok(())
+    }
+}
+
 /// The ways to satisfy `schema`, whose references point into `root`.
-pub(crate) fn alternatives(root: &Value, schema: &Value) -> Result<Vec<Alternative>> {
+pub(crate) fn alternatives(
+    root: &Value,
+    schema: &Value,
+    copies: &mut Copies,
+) -> Result<Vec<Alternative>> {
     let mut alternatives = Vec::new();
-    for keywords in (Flattener { root, steps: 0 }).flatten(schema, 0)? {
+    for keywords in (Flattener {
+        root,
+        steps: 0,
+        copies,
+    })
+    .flatten(schema, 0)?
+    {
         let mut kinds = match keywords.get("type") {
             Some(named) => named_types(named),
             None if keywords.contains_key("properties") => vec!["object"],
@@ -67,11 +109,10 @@ pub(crate) fn alternatives(root: &Value, schema: &Value) -> Result<Vec<Alternati
         if kinds.contains(&"number") {
             kinds.retain(|&kind| kind != "integer");
         }
-        let of_kind = |kind| Alternative {
-            kind,
-            keywords: keywords.clone(),
-        };
-        alternatives.extend(kinds.into_iter().map(of_kind));
+        for kind in kinds {
+            let keywords = copies.of_keywords(&keywords)?;
+            alternatives.push(Alternative { kind, keywords });
+        }
     }
     alternatives.retain(|way| way.choices().is_none_or(|choices| !choices.is_empty()));
     Ok(alternatives)
@@ -79,14 +120,15 @@ pub(crate) fn alternatives(root: &Value, schema: &Value) -> Result<Vec<Alternati
 
 /// The types that the argument `key` may have. All of them, where the schema does not say.
 pub(super) fn types_of_property(parameters: &Value, key: &str) -> Vec<&'static str> {
-    let ways_of = |schema| alternatives(parameters, schema).unwrap_or_default();
+    let mut copies = Copies::default();
+    let mut ways_of =
+        |schema: &Value| alternatives(parameters, schema, &mut copies).unwrap_or_default();
     let mut types = Vec::new();
     for object in ways_of(parameters) {
         let get = |keyword| object.keywords.get(keyword);
         let declared = get("properties").and_then(|properties| properties.get(key));
         if let Some(schema) = declared.or(get("additionalProperties")) {
-            let ways = alternatives(parameters, schema).unwrap_or_default();
-            types.extend(ways.iter().map(|way| way.kind));
+            types.extend(ways_of(schema).iter().map(|way| way.kind));
         }
     }
     if types.is_empty() {
@@ -119,6 +161,7 @@ fn named_types(named: &Value) -> Vec<&'static str> {
 struct Flattener<'a> {
     root: &'a Value,
     steps: usize,
+    copies: &'a mut Copies,
 }
 
 impl Flattener<'_> {
@@ -155,7 +198,7 @@ impl Flattener<'_> {
                     conditions.push(ways);
                 }
                 note if NOTES.contains(&note) => {}
-                _ => _ = own.insert(keyword.clone(), value.clone()),
+                _ => _ = own.insert(keyword.clone(), self.copies.of(value)?),
             }
         }
         let mut ways = vec![own];
@@ -164,7 +207,8 @@ impl Flattener<'_> {
             for way in &ways {
                 for other in &condition {
                     self.step(depth)?;
-                    merged.push(merge(way.clone(), other)?);
+                    self.copies.add(room_of_fields(other))?;
+                    merged.push(merge(self.copies.of_keywords(way)?, other)?);
                 }
             }
             ways = merged;
@@ -177,9 +221,9 @@ impl Flattener<'_> {
         ensure!(
             depth <= MAX_DEPTH && self.steps <= MAX_STEPS,
             Unsupported,
-            "the schema's $ref, allOf, anyOf and oneOf are circular or have too many combinations"
+            "the schema's $ref, allOf, anyOf and oneOf are circular, over {MAX_DEPTH} deep, or have over {MAX_STEPS} combinations"
         );
-        Ok(())
+        self.copies.add(room_of(&Value::Null))
     }
 }
 
@@ -199,7 +243,7 @@ fn merge(mut keywords: Keywords, others: &Keywords) -> Result<Keywords> {
                 for (key, schema) in more {
                     let known = own.entry(key).or_insert_with(|| schema.clone());
                     if known != schema {
-                        *known = json!({"allOf": [known.take(), schema]});
+                        demand_too(known, schema);
                     }
                 }
             }
@@ -212,6 +256,17 @@ fn merge(mut keywords: Keywords, others: &Keywords) -> Result<Keywords> {
         }
     }
     Ok(keywords)
+}
+
+/// Any number of merges must leave `schema` shallow, since it is copied and dropped by recursion.
+fn demand_too(schema: &mut Value, other: &Value) {
+    let alone = schema
+        .as_object_mut()
+        .filter(|keywords| keywords.len() == 1);
+    match alone.and_then(|keywords| keywords.get_mut("allOf")) {
+        Some(Value::Array(parts)) => parts.push(other.clone()),
+        _ => *schema = json!({"allOf": [schema.take(), other]}),
+    }
 }
 
 #[cfg(test)]
@@ -227,10 +282,24 @@ mod tests {
             (json!(-1), None),
         ] {
             let schema = json!({"type": "array", "maxItems": limit});
-            assert_eq!(
-                alternatives(&schema, &schema).unwrap()[0].count("maxItems"),
-                count
-            );
+            assert_eq!(ways(&schema)[0].count("maxItems"), count);
         }
+    }
+
+    #[test]
+    fn merging_a_property_many_times_leaves_it_shallow() {
+        let bounds = Vec::from_iter((0..100).map(|least| json!({"minimum": least})));
+        let parts = bounds
+            .iter()
+            .map(|bound| json!({"properties": {"a": bound}}));
+        let merged = ways(&json!({"allOf": Value::from_iter(parts)}));
+        assert_eq!(
+            merged[0].keywords["properties"],
+            json!({"a": {"allOf": bounds}})
+        );
+    }
+
+    fn ways(schema: &Value) -> Vec<Alternative> {
+        alternatives(schema, schema, &mut Copies::default()).unwrap()
     }
 }

@@ -1,8 +1,11 @@
 //! What a template does with system prompts, tools, calls and reasoning, found by trying it.
 
+use std::cell::OnceCell;
+
 use serde_json::{Map, Value, json};
 
 use super::engine::Engine;
+use crate::error::{Error, Result, ok_unless_starved};
 use crate::text::reply::formats::{CallFormat, GENERIC};
 use crate::text::reply::framing::Framing;
 use crate::text::reply::{Opening, Parser, Part, ReplyFormat, framing};
@@ -43,8 +46,9 @@ pub(super) struct CallHabits {
 }
 
 impl Habits {
-    pub fn of(engine: &Engine) -> Self {
-        let (source, probe) = (engine.source(), Probe(engine));
+    pub fn of(engine: &Engine) -> Result<Self> {
+        let (source, starved) = (engine.source(), OnceCell::new());
+        let probe = Probe { engine, starved };
         let said = |role| json!({"role": role, "content": SAID});
         let takes = |role| {
             let shown = probe.render(vec![said(role), question()], false);
@@ -63,7 +67,7 @@ impl Habits {
         let thought = json!({"role": "assistant", "content": [thought]});
         let framing = Framing::of(&source);
         let reasoning = framing.and_then(|framing| framing.reasoning.as_ref());
-        Self {
+        let habits = Self {
             framing,
             format,
             // A template that fails even without the role has another reason.
@@ -82,7 +86,8 @@ impl Habits {
                 let shown = probe.render(vec![question(), thought, question()], false);
                 shown.is_some_and(|text| text.contains(&format!("{}{SAID}", reasoning.opener)))
             }),
-        }
+        };
+        probe.starved.into_inner().map_or(Ok(habits), Err)
     }
 
     pub fn call_format(&self) -> &'static CallFormat {
@@ -110,7 +115,11 @@ impl CallHabits {
     }
 }
 
-struct Probe<'a>(&'a Engine);
+struct Probe<'a> {
+    engine: &'a Engine,
+    /// A failure that says nothing of the template, and so spoils what was found.
+    starved: OnceCell<Error>,
+}
 
 impl Probe<'_> {
     fn render(&self, turns: Vec<Value>, with_tools: bool) -> Option<String> {
@@ -122,7 +131,10 @@ impl Probe<'_> {
         for name in ["bos_token", "eos_token"] {
             variables.insert(name.into(), "".into());
         }
-        self.0.render(&variables).ok()
+        ok_unless_starved(self.engine.render(&variables)).unwrap_or_else(|error| {
+            self.starved.get_or_init(|| error);
+            None
+        })
     }
 
     /// The format whose parser reads what the template writes. If it writes no calls at all, the

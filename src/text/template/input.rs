@@ -77,6 +77,24 @@ impl Input {
         })
     }
 
+    /// Shows `visit` each text that [`Self::map`] would change.
+    pub fn each_text(&self, visit: &mut dyn FnMut(&str)) {
+        for turn in self.turns.iter().chain(&self.started) {
+            for text in [&turn.content, &turn.reasoning, &turn.call_id] {
+                visit(text);
+            }
+            for call in &turn.calls {
+                visit(&call.id);
+                visit(&call.name);
+                visit_fields(&call.arguments, visit);
+            }
+        }
+        for value in self.tools.iter().chain(self.variables.values()) {
+            visit_value(value, visit);
+        }
+        visit(&self.instruction);
+    }
+
     /// A copy in which `change` has been applied to every text but the roles.
     pub fn map(&self, change: &mut dyn FnMut(&str) -> String) -> Self {
         let mut input = self.clone();
@@ -144,13 +162,7 @@ fn quote_huge_numbers(mut rest: &str) -> String {
 /// Bounds what is about to be copied.
 fn check_size(messages: &[Message], options: &PromptOptions) -> Result<()> {
     let mut bytes = options.instruction.len();
-    for turn in messages {
-        bytes += turn.role.len() + turn.content.len() + turn.reasoning.len();
-        bytes += 1 + turn.tool_call_id.len();
-        for call in &turn.tool_calls {
-            bytes += 1 + call.id.len() + call.name.len() + call.arguments.len();
-        }
-    }
+    bytes += messages.iter().map(Message::bytes).sum::<usize>();
     for tool in &options.tools {
         bytes += tool.name.len() + tool.description.len() + size(&tool.parameters, 0)?;
     }
@@ -185,6 +197,22 @@ fn size(value: &Value, depth: usize) -> Result<usize> {
     Ok(1 + inside?)
 }
 
+fn visit_value(value: &Value, visit: &mut dyn FnMut(&str)) {
+    match value {
+        Value::String(text) => visit(text),
+        Value::Array(items) => items.iter().for_each(|item| visit_value(item, visit)),
+        Value::Object(fields) => visit_fields(fields, visit),
+        _ => {}
+    }
+}
+
+fn visit_fields(fields: &Map<String, Value>, visit: &mut dyn FnMut(&str)) {
+    for (key, value) in fields {
+        visit_value(value, visit);
+        visit(key);
+    }
+}
+
 fn map_value(value: &mut Value, change: &mut dyn FnMut(&str) -> String) {
     match value {
         Value::String(text) => *text = change(text),
@@ -198,5 +226,44 @@ fn map_fields(fields: &mut Map<String, Value>, change: &mut dyn FnMut(&str) -> S
     for (key, mut value) in std::mem::take(fields) {
         map_value(&mut value, change);
         fields.insert(change(&key), value);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// A text that only one of them reached could smuggle a marker in.
+    #[test]
+    fn the_texts_that_are_visited_are_those_that_are_mapped() {
+        let fields = |value: Value| value.as_object().unwrap().clone();
+        let turn = |n: u8| Turn {
+            role: "user".into(),
+            content: format!("content{n}"),
+            reasoning: format!("reasoning{n}"),
+            calls: vec![Call {
+                id: format!("id{n}"),
+                name: format!("name{n}"),
+                arguments: fields(json!({"a": ["b", {"c": "d"}, 1]})),
+            }],
+            call_id: format!("answers{n}"),
+        };
+        let input = Input {
+            turns: vec![turn(1)],
+            tools: vec![json!({"e": {"f": ["g"]}})],
+            variables: fields(json!({"variable": [{"h": "i"}]})),
+            instruction: "instruction".into(),
+            started: Some(turn(2)),
+        };
+        let (mut visited, mut mapped) = (Vec::new(), Vec::new());
+        input.each_text(&mut |text| visited.push(text.to_owned()));
+        input.map(&mut |text| {
+            mapped.push(text.to_owned());
+            text.into()
+        });
+        assert_eq!(visited, mapped);
+        assert_eq!(visited.len(), 2 * 9 + 3 + 2 + 1);
     }
 }

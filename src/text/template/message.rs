@@ -55,6 +55,13 @@ impl Message {
         }
     }
 
+    /// The length of its texts, and one more for itself and for each call.
+    pub(crate) fn bytes(&self) -> usize {
+        let call = |call: &ToolCall| 1 + call.id.len() + call.name.len() + call.arguments.len();
+        let texts = self.role.len() + self.content.len() + self.reasoning.len();
+        1 + texts + self.tool_call_id.len() + self.tool_calls.iter().map(call).sum::<usize>()
+    }
+
     /// Makes the message that answers a call.
     pub fn tool_result(tool_call_id: impl Into<String>, content: impl Into<String>) -> Self {
         Self {

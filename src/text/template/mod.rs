@@ -16,8 +16,9 @@ mod quoting;
 mod source;
 mod values;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use once_cell::sync::OnceCell;
 use serde_json::{Map, Value};
 
 use self::built_in::BUILT_IN;
@@ -48,7 +49,7 @@ pub struct ChatTemplate {
 #[derive(Debug)]
 struct Program {
     engine: Engine,
-    habits: OnceLock<Habits>,
+    habits: OnceCell<Habits>,
 }
 
 impl ChatTemplate {
@@ -155,8 +156,20 @@ impl ChatTemplate {
         messages: &[Message],
         options: &PromptOptions,
     ) -> Result<Prompt> {
+        self.prepare_within(usize::MAX, tokenizer, messages, options)
+    }
+
+    /// As [`Self::prepare`], but a prompt of over `capacity` tokens has no places, since finding
+    /// them takes three more renderings.
+    pub(crate) fn prepare_within(
+        &self,
+        capacity: usize,
+        tokenizer: &Tokenizer,
+        messages: &[Message],
+        options: &PromptOptions,
+    ) -> Result<Prompt> {
         let (layout, input) = self.lay_out(tokenizer, messages, options)?;
-        layout.prompt(&input)
+        layout.prompt(&input, capacity)
     }
 
     /// The tokens that the next prompt will start with, whatever the user or a tool says after
@@ -179,7 +192,7 @@ impl ChatTemplate {
     ) -> Result<(Layout<'a>, Input)> {
         let input = Input::new(messages, options)?;
         let Program { engine, habits } = self.program(!options.tools.is_empty())?;
-        let habits = habits.get_or_init(|| Habits::of(engine));
+        let habits = habits.get_or_try_init(|| Habits::of(engine))?;
         Ok((Layout::new(engine, habits, tokenizer, &input)?, input))
     }
 
@@ -195,7 +208,7 @@ impl Program {
     fn new(source: &str) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             engine: Engine::new(source)?,
-            habits: OnceLock::new(),
+            habits: OnceCell::new(),
         }))
     }
 }

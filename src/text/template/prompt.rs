@@ -9,7 +9,7 @@ use super::input::{Input, Turn};
 use super::quoting::{self, Masks};
 use super::{Tool, special_tokens};
 use crate::Token;
-use crate::error::{Result, try_push};
+use crate::error::{ErrorKind, Result, ok_unless_starved, try_push};
 use crate::text::Tokenizer;
 use crate::text::markers::Fragment;
 use crate::text::reply::framing::{Framing, PLAIN, THINK};
@@ -88,7 +88,14 @@ impl<'a> Layout<'a> {
         })
     }
 
-    pub fn prompt(&self, input: &Input) -> Result<Prompt> {
+    pub fn prompt(&self, input: &Input, capacity: usize) -> Result<Prompt> {
+        let whole = match self.tokens(input, true) {
+            Ok((tokens, opening)) if tokens.len() > capacity => {
+                return Ok(self.without_places(tokens, opening));
+            }
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => return Err(error),
+            whole => whole,
+        };
         let system = Input {
             turns: (input.turns.iter())
                 .take_while(|turn| is_system(turn))
@@ -97,25 +104,33 @@ impl<'a> Layout<'a> {
             started: None,
             ..input.clone()
         };
-        let start = self.start_of_next(&system);
-        let (tokens, opening) = match (self.tokens(input, true), &start) {
+        let start = ok_unless_starved(self.start_of_next(&system))?;
+        let (tokens, opening) = match (whole, &start) {
             // Some templates refuse a conversation without a question.
-            (Err(_), Ok(start)) if system == *input => (start.clone(), Opening::Nothing),
+            (Err(_), Some(start)) if system == *input => (start.clone(), Opening::Nothing),
             (outcome, _) => outcome?,
         };
-        let history = self.tokens(input, false).map(|(tokens, _)| tokens);
-        let shared = |other: Result<Vec<_>>| other.map_or(0, |other| shared_len(&tokens, &other));
+        let history = ok_unless_starved(self.tokens(input, false))?.map(|(tokens, _)| tokens);
+        let shared = |other: Option<Vec<_>>| other.map_or(0, |other| shared_len(&tokens, &other));
         let system_end = shared(start);
         Ok(Prompt {
             system_end,
             history_end: shared(history).max(system_end),
+            ..self.without_places(tokens, opening)
+        })
+    }
+
+    fn without_places(&self, tokens: Vec<Token>, opening: Opening) -> Prompt {
+        Prompt {
+            tokens,
+            system_end: 0,
+            history_end: 0,
             reply: ReplyFormat {
                 framing: self.framing,
                 calls: self.habits.call_format(),
                 opening,
             },
-            tokens,
-        })
+        }
     }
 
     /// What the next prompt starts with, whatever the user or a tool says next.
@@ -175,7 +190,7 @@ impl<'a> Layout<'a> {
         append(&mut additions, &input.instruction);
         if !additions.is_empty() {
             if !turns.first().is_some_and(is_system) {
-                turns.insert(0, Turn::new("system", self.default_system(&variables)));
+                turns.insert(0, Turn::new("system", self.default_system(&variables)?));
             }
             append(&mut turns[0].content, &additions);
         }
@@ -188,21 +203,21 @@ impl<'a> Layout<'a> {
     }
 
     /// The system prompt that the template supplies when it is given none.
-    fn default_system(&self, variables: &Map<String, Value>) -> String {
+    fn default_system(&self, variables: &Map<String, Value>) -> Result<String> {
         const STAND_IN: &str = "\u{e000}";
         let render = |roles: &[(&str, &str)]| {
             let turn = |(role, content): &_| json!({"role": role, "content": content});
             let mut variables = variables.clone();
             variables.insert("messages".into(), roles.iter().map(turn).collect());
-            self.engine.render(&variables).ok()
+            ok_unless_starved(self.engine.render(&variables))
         };
-        let find = || {
-            let with = render(&[("system", STAND_IN), ("user", ".")])?;
+        let with = render(&[("system", STAND_IN), ("user", ".")])?;
+        let without = render(&[("user", ".")])?;
+        let supplied = with.zip(without).and_then(|(with, without)| {
             let (before, after) = with.split_once(STAND_IN)?;
-            let without = render(&[("user", ".")])?;
             Some(without.strip_prefix(before)?.strip_suffix(after)?.into())
-        };
-        find().unwrap_or_default()
+        });
+        Ok(supplied.unwrap_or_default())
     }
 
     fn reasons_in(&self, started: &Turn) -> bool {

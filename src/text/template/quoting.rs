@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::input::Input;
 use crate::Token;
-use crate::error::{Result, error};
+use crate::error::{Result, error, ok_unless_starved};
 use crate::text::Tokenizer;
 use crate::text::markers::{Found, Fragment, Markers};
 use crate::text::vocabulary::Kind;
@@ -33,8 +33,10 @@ pub(super) fn reserved_tokens(
     if of_kind(Kind::UserDefined).next().is_some() {
         // A template may build a marker, as in `'<|' + role + '|>'`, so its output is searched too.
         let usual = ["system", "user", "assistant", "tool", "user"];
-        let outputs = [&usual[..], &usual[..3], &usual[1..3], roles]
-            .map(|roles| render(roles).unwrap_or_default());
+        let mut outputs = Vec::new();
+        for roles in [&usual[..], &usual[..3], &usual[1..3], roles] {
+            outputs.extend(ok_unless_starved(render(roles))?);
+        }
         let markers = tokenizer.markers(false)?;
         for text in outputs.iter().map(String::as_str).chain([source]) {
             // White space and single characters are how such a vocabulary spells ordinary text.
@@ -75,11 +77,10 @@ impl<'a> Masks<'a> {
         let mut taken: HashSet<char> = openers.iter().copied().collect();
         let mut note = |text: &str| {
             taken.extend(text.chars().filter(|letter| PRIVATE_USE.contains(letter)));
-            String::new()
         };
         note(source);
-        input.turns.iter().for_each(|turn| drop(note(&turn.role)));
-        input.map(&mut note);
+        input.turns.iter().for_each(|turn| note(&turn.role));
+        input.each_text(&mut note);
         let mut free = PRIVATE_USE.filter(|letter| !taken.contains(letter));
         let masks: Option<HashMap<char, char>> = openers
             .into_iter()
@@ -117,23 +118,31 @@ impl<'a> Masks<'a> {
         let markers = self.tokenizer.markers(true)?;
         let reserved = |token| self.is_reserved(token);
         let special = |token| self.tokenizer.is_special(token);
-        let masked = |mask: &mut dyn FnMut(&str) -> String| {
-            let mut input = input.map(mask);
+        type Mask<'m> = &'m dyn Fn(&str) -> String;
+        let masked = |mask: Mask| {
+            let mut input = input.map(&mut |text| mask(text));
             for turn in &mut input.turns {
                 turn.role = self.mask_markers(markers, &turn.role, reserved);
             }
             input
         };
-        let heavy = masked(&mut |text| swap(text, &self.masks));
-        let mut lighter = vec![
-            masked(&mut |text| self.mask_markers(markers, text, special)),
-            masked(&mut |text| self.mask_markers(markers, text, reserved)),
-        ];
-        lighter.dedup();
-        lighter.retain(|light| *light != heavy);
-        let heavy = render(heavy)?;
+        let agree = |one: Mask, other: Mask| {
+            let mut is_same = true;
+            input.each_text(&mut |text| is_same = is_same && one(text) == other(text));
+            is_same
+        };
+        let heavy: Mask = &|text| swap(text, &self.masks);
+        let mut lighter: Vec<Mask> = Vec::new();
+        let lightest = |text: &str| self.mask_markers(markers, text, special);
+        let light = |text: &str| self.mask_markers(markers, text, reserved);
+        for mask in [&lightest as Mask, &light] {
+            if !agree(mask, heavy) && !lighter.iter().any(|&tried| agree(mask, tried)) {
+                lighter.push(mask);
+            }
+        }
+        let heavy = render(masked(heavy))?;
         for light in lighter {
-            let light = render(light)?;
+            let light = render(masked(light))?;
             if self.reserved_in(&light)?.eq(self.reserved_in(&heavy)?) {
                 return Ok(light);
             }

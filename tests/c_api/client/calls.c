@@ -38,6 +38,17 @@ static quipu_error *error;
 static size_t successes;
 static volatile uint8_t sink;
 
+// Most scripts start with one of these, since building its tokenizer takes longer than their calls.
+static quipu_model *lasting[4];
+
+static void free_unless_lasting(quipu_model *given) {
+    for (size_t i = 0; i < COUNT(lasting); i++) {
+        if (given == lasting[i]) return;
+    }
+    quipu_model_free(given);
+}
+#define quipu_model_free free_unless_lasting
+
 static uint8_t next(void) {
     return script < script_end ? *script++ : 0;
 }
@@ -456,8 +467,10 @@ static void ask(void) {
 // Starts with the handles that most calls need, since a script would seldom make them all.
 static void set_up(void) {
     static const char *const paths[] = {"model.gguf", "model.gguf", "gemma3.gguf", "qwen35.gguf"};
-    const char *path = ANY(paths);
-    CALL(quipu_model_load, path, strlen(path), NULL, &model[0]);
+    uint8_t chosen = next(), index = chosen % COUNT(paths);
+    quipu_model **loaded = chosen < 240 ? &lasting[index] : &model[0];
+    if (!*loaded) CALL(quipu_model_load, paths[index], strlen(paths[index]), NULL, loaded);
+    model[0] = *loaded;
     quipu_context_options options = context_options();
     CALL(quipu_context_create, model[0], &options, &context[0]);
     quipu_sampler_options sampling = sampler_options();

@@ -96,10 +96,11 @@ void check_vectors(quipu_embedder *embedder, const quipu_embed_options *options,
     X(penalties) X(recommended_sampling) X(log_probabilities) X(constraints) \
     X(embedding) X(embedding_misuse) X(splitting) X(adapters) X(adapter_sources) \
     X(adapter_misuse) X(suppressed_tokens) X(quantizing) X(small_stack) X(random_calls) \
-    X(long_texts) X(failing_drivers) GLIBC_SCENARIOS(X)
+    X(long_texts) X(failing_drivers) X(every_kernel) GLIBC_SCENARIOS(X)
 #ifdef __GLIBC__
 #define GLIBC_SCENARIOS(X) \
     X(failing_threads) X(failing_reads) X(failing_writes) X(failing_allocations) \
+    X(failing_answer_cache) \
     X(dying_in_a_write) X(a_thousand_visits) X(good_guest)
 #else
 #define GLIBC_SCENARIOS(X)

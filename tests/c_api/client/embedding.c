@@ -113,7 +113,7 @@ void embedding(void) {
     DEFAULTS(quipu_embed_options, options);
     check_vectors(embedder, NULL, "default.vectors");
     check_vectors(embedder, &options, "default.vectors");
-    check_vectors(embedder, &(quipu_embed_options){.struct_size = 8}, "default.vectors");
+    check_vectors(embedder, &(quipu_embed_options){.struct_size = 4}, "default.vectors");
     options.prefix = QUIPU_PREFIX_DOCUMENT;
     check_vectors(embedder, &options, "document.vectors");
     options.prefix = QUIPU_PREFIX_QUERY;

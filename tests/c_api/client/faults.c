@@ -73,8 +73,37 @@ done:
     return status;
 }
 
+static quipu_token first_prompt[1024];
+static size_t first_prompt_len;
+
+// What a template can do is found by trying it, where a refused thread must not pass for an answer.
+static quipu_status lay_out_prompt(void) {
+    static const char request[] = JSON({
+        "messages": [{"role": "system", "content": "a"}, {"role": "user", "content": "b"}],
+        "tools": [{"name": "f"}]
+    });
+    quipu_status status;
+    quipu_model *model = load("model.gguf");
+    quipu_context *context = NULL;
+    quipu_chat *chat = NULL;
+    quipu_token prompt[COUNT(first_prompt)];
+    size_t len;
+    TRY(quipu_context_create(model, NULL, &context, &error));
+    TRY(quipu_chat_create(context, NULL, &chat, &error));
+    TRY(quipu_chat_tokenize(chat, TEXT(request), prompt, COUNT(prompt), &len, &error));
+    if (first_prompt_len == 0) memcpy(first_prompt, prompt, (first_prompt_len = len) * sizeof *prompt);
+    CHECK(len == first_prompt_len && memcmp(prompt, first_prompt, len * sizeof *prompt) == 0);
+done:
+    quipu_chat_free(chat);
+    quipu_context_free(context);
+    quipu_model_free(model);
+    return status;
+}
+
 void failing_threads(void) {
     fail_each(THREADS, use_threads, QUIPU_ERROR_OUT_OF_MEMORY);
+    OK(lay_out_prompt());
+    fail_each(THREADS, lay_out_prompt, QUIPU_ERROR_OUT_OF_MEMORY);
 }
 
 static quipu_context *saved_context;
@@ -145,6 +174,47 @@ void failing_writes(void) {
     prepare_to_save();
     OK(write_files());
     fail_each(WRITES, replace_files, QUIPU_ERROR_IO);
+    free_saved();
+}
+
+// A fault in the cache never stops a reply, or changes it.
+static quipu_status cache_answers(void) {
+    static Answer first;
+    quipu_status status;
+    quipu_answer_cache *cache = NULL;
+    quipu_buffer *listing = NULL;
+    TRY(quipu_answer_cache_open(TEXT("answers"), NULL, &cache, &error));
+    quipu_chat_options options = chat_options();
+    options.answer_cache = cache;
+    for (int turn = 0; turn < 2; turn++) {
+        quipu_conversation *conversation = converse(saved_context, &options);
+        Answer answer = say(conversation, "hello");
+        quipu_conversation_free(conversation);
+        if (first.count == 0) first = answer;
+        CHECK(answer.count == first.count && strcmp(answer.text, first.text) == 0);
+    }
+    TRY(quipu_answer_cache_list(cache, 0, 10, &listing, &error));
+    TRY(quipu_answer_cache_clear(cache, &error));
+done:
+    quipu_buffer_free(listing);
+    quipu_answer_cache_free(cache);
+    return status;
+}
+
+// SQLite takes EIO in the middle of a statement for damage.
+static quipu_status read_answers(void) {
+    quipu_status status = cache_answers();
+    if (status != QUIPU_ERROR_MALFORMED) return status;
+    quipu_error_free(error);
+    error = NULL;
+    return QUIPU_OK;
+}
+
+void failing_answer_cache(void) {
+    prepare_to_save();
+    fail_each(WRITES, cache_answers, QUIPU_ERROR_IO);
+    fail_each(READS, read_answers, QUIPU_ERROR_IO);
+    OK(cache_answers());
     free_saved();
 }
 

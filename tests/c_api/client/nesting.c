@@ -19,6 +19,7 @@ static char *nested(Shape shape, size_t depth) {
 }
 
 static quipu_model *model;
+static quipu_context *context;
 static quipu_chat *chat;
 static quipu_grammar_kind kind;
 
@@ -78,6 +79,7 @@ static void deepen(quipu_status (*use)(const char *), Shape shape) {
 }
 
 #define ASKING "{\"messages\": [{\"role\": \"user\", \"content\": \"a\"}], \"max_tokens\": 4, "
+#define CALLING ASKING "\"tool_choice\": \"required\", \"tools\": [{\"name\": \"f\", \"parameters\": "
 #define ARRAY_OF "{\"type\": \"array\", \"minItems\": 1, \"items\": "
 
 static void *try_every_shape(void *unused) {
@@ -102,16 +104,23 @@ static void *try_every_shape(void *unused) {
     deepen(sample_with, (Shape){"root ::= ", "(\"a\" ", "\"b\"", ")*", ""});
 
     deepen(complete, (Shape){ASKING "\"chat_template_kwargs\": {\"a\": ", "[", "1", "]", "}}"});
-    deepen(complete, (Shape){ASKING "\"tool_choice\": \"required\", \"tools\": [{\"type\": "
-                                    "\"function\", \"function\": {\"name\": \"f\", \"parameters\": "
-                                    "{\"type\": \"object\", \"properties\": {\"a\": ",
-                             ARRAY_OF, "{}", "}", "}}}}]}"});
+    Shape arrays = {CALLING "{\"properties\": {\"a\": ", ARRAY_OF, "{}", "}", "}}}]}"};
+    deepen(complete, arrays);
+
+    // This template's calls are Python's, whose grammar we build ourselves.
+    quipu_chat_free(chat);
+    DEFAULTS(quipu_chat_options, options);
+    SET(options, chat_template, "{# <|tool_call_start|> #}{{ tools[0].function.name }}");
+    OK(quipu_chat_create(context, &options, &chat, &error));
+    deepen(complete, arrays);
+    deepen(complete, (Shape){CALLING "{\"allOf\": [", "{\"properties\": {\"a\": true}}, ",
+                             "{\"properties\": {\"a\": {}}}", ", {\"properties\": {\"a\": true}}", "]}}]}"});
     return unused;
 }
 
 void small_stack(void) {
     model = load("model.gguf");
-    quipu_context *context = context_of(model, 0);
+    context = context_of(model, 0);
     OK(quipu_chat_create(context, NULL, &chat, &error));
     pthread_attr_t attributes;
     pthread_t thread;

@@ -13,6 +13,8 @@ void memory_plans(void) {
     FAILS(quipu_model_load(TEXT("head.gguf"), &loading, &bare, &error), TRUNCATED, "cut short");
     loading.header_only = true;
     OK(quipu_model_load(TEXT("head.gguf"), &loading, &bare, &error));
+    FAILS(quipu_model_get_identity(bare, (uint8_t[QUIPU_IDENTITY_LEN]){0}, &error), INVALID_ARGUMENT,
+          "only the header");
 
     DEFAULTS(quipu_context_options, options);
     options.context_len = 1024;

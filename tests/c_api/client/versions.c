@@ -70,9 +70,10 @@ void older_structs(void) {
     FAILS(quipu_tokenize_messages(model, (quipu_message *)chat, 2, &own, tokens, 3, &count, &error),
           INVALID_ARGUMENT, "messages[1]");
 
-    // No header ever had these sizes: never set, inside a field, and garbage.
+    // No header ever had these sizes: never set, a pointer's, inside a field, and garbage.
     quipu_context *refused;
-    uint32_t sizes[] = {0, 3, offsetof(quipu_context_options, context_len) + 4, 0xcdcdcdcd};
+    uint32_t sizes[] = {0, 3, sizeof creating, offsetof(quipu_context_options, context_len) + 4,
+                        0xcdcdcdcd};
     for (size_t i = 0; i < COUNT(sizes); i++) {
         creating->struct_size = sizes[i];
         FAILS(quipu_context_create(model, creating, &refused, &error), INVALID_ARGUMENT,
@@ -105,6 +106,15 @@ void newer_structs(void) {
     options.appended = 0;
     options.known.reserved = 1;
     FAILS(quipu_context_create(model, &options.known, &context, &error), UNSUPPORTED, "reserved");
+
+    struct {
+        quipu_sampler_options known;
+        uint64_t appended;
+    } sampling;
+    quipu_sampler *sampler;
+    OK(quipu_sampler_options_init_for_model(model, &sampling.known, sizeof sampling, &error));
+    sampling.appended = 1;
+    FAILS(quipu_sampler_create(model, &sampling.known, &sampler, &error), UNSUPPORTED, "past");
 
     struct {
         quipu_model_info known;

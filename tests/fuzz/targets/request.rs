@@ -35,7 +35,19 @@ fn seeds() -> Vec<Vec<u8>> {
 }
 
 fn run(request: &str) -> Result<()> {
-    let chat = Chat::new(&context_for(&MODEL)?.engine(), &ChatOptions::default())?;
+    // The model's own template has calls in JSON. These signs choose the other notations.
+    let signs = [
+        "<|tool_call>call:",
+        "<|tool_call_start|>",
+        "<tool_call><function=<parameter=",
+    ];
+    let mut options = ChatOptions::default();
+    options.template = (signs.get(request.len() % 5)).map(|sign| {
+        format!(
+            "{{# {sign} #}}{{{{ messages[-1].role }}}}{{{{ tools and tools[0].function.name }}}}"
+        )
+    });
+    let chat = Chat::new(&context_for(&MODEL)?.engine(), &options)?;
     let replies = chat.complete_all(request)?;
     // A reply that nobody pulls from goes on for a while, and holds up the others.
     replies.iter().skip(2).for_each(|reply| reply.cancel());

@@ -12,15 +12,15 @@ public abstract class Event private constructor() {
     }
 
     /** More of the reply, in whole characters. There may be none. */
-    public class Text internal constructor(private val record: Record) : Event() {
+    public class Text internal constructor(record: Record) : Event() {
         public val text: String = record.text("text")
-        public val tokens: List<Token> get() = readTokens(record)
+        public val tokens: List<Token> by lazy { readTokens(record) }
     }
 
     /** More of the model's reasoning, which is not part of the reply's text. */
-    public class Reasoning internal constructor(private val record: Record) : Event() {
+    public class Reasoning internal constructor(record: Record) : Event() {
         public val text: String = record.text("text")
-        public val tokens: List<Token> get() = readTokens(record)
+        public val tokens: List<Token> by lazy { readTokens(record) }
     }
 
     /** A whole call of one of your tools. Answer it with [Conversation.addToolResult]. */
