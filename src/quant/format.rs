@@ -8,7 +8,7 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::TensorType;
-use crate::simd::{STEP, Simd, unroll};
+use crate::simd::{Packed, Runs, STEP, Simd, unroll};
 
 /// The facts about a format that decide its arithmetic. Formats that share them share a tile kernel.
 pub trait Shape {
@@ -75,6 +75,11 @@ pub trait Format {
     /// The codes of the block's `part`th 32 values.
     fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints;
 
+    /// [`Format::codes`] of a format that is [`Format::PACKED`], for any number of blocks at once.
+    fn packed_codes<R: Runs>(_runs: R, _part: usize) -> R::Bytes {
+        unreachable!("{} is not packed", Self::TYPE)
+    }
+
     /// Decodes the signs and grid indices of a format that has signs.
     #[inline(always)]
     fn keys<S: Simd>(_s: S, _block: &[u8], _keys: &mut Keys) {}
@@ -109,6 +114,13 @@ pub trait Format {
     #[inline(always)]
     fn split_scales<S: Simd>(_s: S, words: [S::Ints; 4]) -> [[S::Ints; 4]; 2] {
         [words; 2]
+    }
+}
+
+impl<F: Format> Packed for F {
+    #[inline(always)]
+    fn unpack<R: Runs>(runs: R, part: usize) -> R::Bytes {
+        F::packed_codes(runs, part)
     }
 }
 

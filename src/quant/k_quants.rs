@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::TensorType;
 use super::format::{Format, MINS, Nested, bytes_at, u16_at};
-use crate::simd::{Simd, unroll};
+use crate::simd::{Runs, Simd, unroll};
 
 /// 16 bytes of scale and minimum nibbles, 64 of bit pairs, the factor and the minimums' factor.
 pub struct Q2K;
@@ -19,14 +19,14 @@ pub struct Q6K;
 
 /// Each 32 bytes hold four parts, two bits apiece.
 #[inline(always)]
-pub(super) fn bit_pairs<S: Simd>(s: S, packed: &[u8], part: usize, to: usize) -> S::Ints {
-    s.field(s.load_bytes(&packed[part / 4 * 32..]), part % 4 * 2, 2, to)
+pub(super) fn bit_pairs<R: Runs>(runs: R, at: usize, part: usize, to: usize) -> R::Bytes {
+    runs.field(at + part / 4 * 32, part % 4 * 2, 2, to)
 }
 
 /// Each 32 bytes hold two parts.
 #[inline(always)]
-fn nibbles<S: Simd>(s: S, packed: &[u8], part: usize) -> S::Ints {
-    s.field(s.load_bytes(&packed[part / 2 * 32..]), part % 2 * 4, 4, 0)
+fn nibbles<R: Runs>(runs: R, at: usize, part: usize) -> R::Bytes {
+    runs.field(at + part / 2 * 32, part % 2 * 4, 4, 0)
 }
 
 /// Eight 6-bit numbers. Four fill the low bits of `own`. The other four have their low nibbles in
@@ -45,7 +45,11 @@ impl Format for Q2K {
 
     #[inline(always)]
     fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
-        bit_pairs(s, &block[16..], part, 0)
+        Self::packed_codes((s, block), part)
+    }
+    #[inline(always)]
+    fn packed_codes<R: Runs>(runs: R, part: usize) -> R::Bytes {
+        bit_pairs(runs, 16, part, 0)
     }
     #[inline(always)]
     fn factor(block: &[u8], _span: usize) -> u16 {
@@ -76,10 +80,11 @@ impl Format for Q3K {
 
     #[inline(always)]
     fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
-        s.or(
-            bit_pairs(s, &block[32..], part, 0),
-            s.field(s.load_bytes(block), part, 1, 2),
-        )
+        Self::packed_codes((s, block), part)
+    }
+    #[inline(always)]
+    fn packed_codes<R: Runs>(runs: R, part: usize) -> R::Bytes {
+        runs.or(bit_pairs(runs, 32, part, 0), runs.field(0, part, 1, 2))
     }
     #[inline(always)]
     fn factor(block: &[u8], _span: usize) -> u16 {
@@ -109,7 +114,11 @@ impl Format for Q4K {
 
     #[inline(always)]
     fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
-        nibbles(s, &block[16..], part)
+        Self::packed_codes((s, block), part)
+    }
+    #[inline(always)]
+    fn packed_codes<R: Runs>(runs: R, part: usize) -> R::Bytes {
+        nibbles(runs, 16, part)
     }
     #[inline(always)]
     fn scales<S: Simd>(_s: S, block: &[u8]) -> [u8; 16] {
@@ -133,10 +142,11 @@ impl Format for Q5K {
 
     #[inline(always)]
     fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
-        s.or(
-            nibbles(s, &block[48..], part),
-            s.field(s.load_bytes(&block[16..]), part, 1, 4),
-        )
+        Self::packed_codes((s, block), part)
+    }
+    #[inline(always)]
+    fn packed_codes<R: Runs>(runs: R, part: usize) -> R::Bytes {
+        runs.or(nibbles(runs, 48, part), runs.field(16, part, 1, 4))
     }
     #[inline(always)]
     fn scales<S: Simd>(_s: S, block: &[u8]) -> [u8; 16] {
@@ -156,11 +166,12 @@ impl Format for Q6K {
 
     #[inline(always)]
     fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
-        let packed = s.load_bytes(&block[part / 4 * 64 + part % 2 * 32..]);
-        s.or(
-            s.field(packed, part / 2 % 2 * 4, 4, 0),
-            bit_pairs(s, &block[128..], part, 4),
-        )
+        Self::packed_codes((s, block), part)
+    }
+    #[inline(always)]
+    fn packed_codes<R: Runs>(runs: R, part: usize) -> R::Bytes {
+        let low = runs.field(part / 4 * 64 + part % 2 * 32, part / 2 % 2 * 4, 4, 0);
+        runs.or(low, bit_pairs(runs, 128, part, 4))
     }
     #[inline(always)]
     fn factor(block: &[u8], _span: usize) -> u16 {

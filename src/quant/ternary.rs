@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::TensorType;
 use super::format::{Format, Nested, each_byte, u16_at, u32_at, u64_at};
 use super::k_quants::bit_pairs;
-use crate::simd::Simd;
+use crate::simd::{Runs, Simd};
 
 /// Base-3 fractions: 32 and then 16 bytes of five digits, 4 bytes of four, and the factor.
 pub struct Tq1;
@@ -61,7 +61,11 @@ impl Format for Tq2 {
 
     #[inline(always)]
     fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
-        bit_pairs(s, block, part, 0)
+        Self::packed_codes((s, block), part)
+    }
+    #[inline(always)]
+    fn packed_codes<R: Runs>(runs: R, part: usize) -> R::Bytes {
+        bit_pairs(runs, 0, part, 0)
     }
     #[inline(always)]
     fn factor(block: &[u8], _span: usize) -> u16 {

@@ -7,7 +7,7 @@ use super::avx512::Zmm;
 use super::intrinsics::{load_ops, register_ops, store_ops};
 use super::ops::{BIT_OF_BYTE, dot_each_row};
 use super::x86_tile::ByteProducts;
-use super::{Lanes, Simd, Tile, unroll};
+use super::{Lanes, Packed, PackedJob, Simd, Tile, unroll};
 
 pub const AVX2: u8 = 0;
 pub const AVX_VNNI: u8 = 1;
@@ -66,6 +66,12 @@ where
 {
     pub fn detect() -> Option<Self> {
         Self::present().then_some(Self(()))
+    }
+
+    /// The vectors that hold a pair of rows, at the level that streams with them.
+    #[inline(always)]
+    fn pairs(self) -> Option<Zmm<true>> {
+        (LEVEL == AVX512_VNNI).then_some(X86::<AVX512_VNNI>(()).into())
     }
 
     // Moves each code's sign to its activation, since one side of a byte product is unsigned.
@@ -150,6 +156,7 @@ where
     /// the scale of each part's first 16 values, and the high half the rest's.
     type Scales = __m256i;
     const STREAMS_FEW: bool = true;
+    const PAIRS_ROWS: bool = LEVEL == AVX512_VNNI;
 
     #[inline(always)]
     fn wide(self) -> Self::Wide {
@@ -360,9 +367,23 @@ where
         self.add_across(false, sums)
     }
 
+    #[inline(always)]
+    fn dot_packed<P: Packed, const T: usize>(
+        self,
+        job: PackedJob<T>,
+        pace: impl FnMut(),
+    ) -> [__m256i; T] {
+        self.pairs()
+            .expect("the caller checked")
+            .dot_packed::<P, T>(job, pace)
+    }
+
     /// Sixteen products of nibbles fit in 16 bits, so all eight rows are widened at once.
     #[inline(always)]
     fn dot_rows(self, max_code: u8, mut rows: [__m256i; 8], x: __m256i) -> __m256i {
+        if let Some(pairs) = self.pairs() {
+            return pairs.dot_rows(max_code > 127, rows, x);
+        }
         if max_code > 15 || Self::VNNI {
             return dot_each_row(self, max_code, rows, x);
         }

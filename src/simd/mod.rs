@@ -19,6 +19,8 @@ mod neon;
 mod ops;
 mod scalar;
 #[cfg(target_arch = "x86_64")]
+mod x86_pairs;
+#[cfg(target_arch = "x86_64")]
 mod x86_tile;
 
 pub use isa::{Isa, cpu_features};
@@ -27,6 +29,7 @@ pub(crate) use isa::{Target, dispatch};
 pub use math::exponentiate;
 pub(crate) use math::{exp, exp_one};
 pub(crate) use ops::{
-    Lanes, PANEL_ROWS, PanelCodes, STEP, Simd, Tile, TileJob, TileShape, prefetch, unroll,
+    Lanes, PANEL_ROWS, Packed, PackedJob, PanelCodes, Runs, STEP, Simd, Tile, TileJob, TileShape,
+    prefetch, unroll,
 };
 pub(crate) use scalar::Scalar;

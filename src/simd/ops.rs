@@ -78,6 +78,8 @@ pub trait Simd: Lanes + Send + Sync {
 
     /// Whether a few tokens are streamed. The slowest sets are spared the code.
     const STREAMS_FEW: bool;
+    /// Whether [`Simd::dot_rows`] and [`Simd::dot_packed`] have two rows in a vector.
+    const PAIRS_ROWS: bool = false;
 
     fn wide(self) -> Self::Wide;
     fn base(self) -> Self::Base;
@@ -181,6 +183,16 @@ pub trait Simd: Lanes + Send + Sync {
         dot_each_row(self, max_code, rows, x)
     }
 
+    /// Each token's completed and scaled dot product with each row. It calls `pace` before each
+    /// pair of rows. May panic unless [`Simd::PAIRS_ROWS`].
+    fn dot_packed<P: Packed, const T: usize>(
+        self,
+        _job: PackedJob<T>,
+        _pace: impl FnMut(),
+    ) -> [Self::Ints; T] {
+        unreachable!("this set takes a row at a time")
+    }
+
     /// Returns `words`, which came from eight places, by way of a vector.
     #[inline(always)]
     fn gather_u16(self, words: [u16; 8]) -> [u16; 8] {
@@ -252,6 +264,48 @@ pub fn dot_each_row<S: Simd>(s: S, max_code: u8, rows: [S::Ints; 8], x: S::Ints)
     let mut dots = [s.zero_sum(); 8];
     unroll!(row in 8 => dots[row] = s.dot(max_code > 127, rows[row], x));
     s.reduce(dots)
+}
+
+/// Runs of 32 bytes in one block, or at the same places in several.
+pub trait Runs: Copy {
+    type Bytes: Copy;
+
+    /// [`Simd::field`] of the run at byte `at`.
+    fn field(self, at: usize, from: usize, width: usize, to: usize) -> Self::Bytes;
+    fn or(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes;
+}
+
+impl<S: Simd> Runs for (S, &[u8]) {
+    type Bytes = S::Ints;
+
+    #[inline(always)]
+    fn field(self, at: usize, from: usize, width: usize, to: usize) -> S::Ints {
+        self.0
+            .field(self.0.load_bytes(&self.1[at..]), from, width, to)
+    }
+    #[inline(always)]
+    fn or(self, a: S::Ints, b: S::Ints) -> S::Ints {
+        self.0.or(a, b)
+    }
+}
+
+/// Codes under 128 that are put together from fields of [`Runs`].
+pub trait Packed {
+    /// The codes of a block's `part`th 32 values.
+    fn unpack<R: Runs>(runs: R, part: usize) -> R::Bytes;
+}
+
+/// One [`STEP`] of eight rows against `T` tokens.
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+pub struct PackedJob<'a, const T: usize> {
+    pub blocks: [&'a [u8]; 8],
+    /// The signed scale of every `sub` values, in the order `[row % 4][row / 4]`.
+    pub scales: &'a [[[u8; 16]; 2]; 4],
+    pub sub: usize,
+    /// Is taken from every code.
+    pub bias: u8,
+    /// Each token's activations, and the sums of every `sub` of them.
+    pub x: [(&'a [u8; STEP], &'a [i16; 16]); T],
 }
 
 /// One sub-block of a panel against `T` tokens.

@@ -9,7 +9,7 @@ use super::blocks::Blocks;
 use super::{Ahead, PanelSums, Rows, Steps};
 use crate::cpu::activations::QuantizedStep;
 use crate::quant::{Format, Keys, Shape, signs};
-use crate::simd::{PANEL_ROWS, Simd, unroll};
+use crate::simd::{PANEL_ROWS, PackedJob, Simd, unroll};
 
 pub fn multiply<S: Simd, F: Format, const T: usize>(
     s: S,
@@ -71,6 +71,80 @@ fn add_nested<S: Simd, F: Format, const T: usize>(
     sums: &mut [S::Floats; T],
     blocks: &Blocks<F>,
     x: &[QuantizedStep; T],
+    pending: &mut Pending<S, T>,
+    ahead: &mut Ahead,
+) {
+    let mut offsets = [s.splat(0.0); T];
+    // Scales take long to decode, so they are all ready before any product waits for one.
+    if F::SPLITS_SCALES {
+        let [scales, mins] = blocks.scales(s);
+        let pairs = s.transpose_halves(scales);
+        unroll!(row in 4 => s.store_bytes(pairs[row], pending.split[row].as_flattened_mut()));
+        if F::Shape::HAS_MINS {
+            offsets = weigh_mins(s, F::Shape::SUB, mins, x);
+        }
+    }
+    let dots = if const { pairs_rows::<S, F>() } {
+        dot_pairs(s, blocks, x, &mut pending.split, ahead)
+    } else {
+        dot_rows(s, blocks, x, pending, ahead)
+    };
+    let factors = blocks.factors(s, 0);
+    let min_factors = if F::Shape::HAS_MINS {
+        blocks.min_factors(s)
+    } else {
+        factors
+    };
+    unroll!(token in T => {
+        let (sum, scale) = (&mut sums[token], s.splat(x[token].scales[0]));
+        *sum = s.mul_add(s.to_floats(dots[token]), s.mul(factors, scale), *sum);
+        if F::Shape::HAS_MINS {
+            *sum = s.mul_add(offsets[token], s.mul(min_factors, scale), *sum);
+        }
+    });
+}
+
+/// Whether rows are taken two at a time.
+pub const fn pairs_rows<S: Simd, F: Format>() -> bool {
+    S::PAIRS_ROWS && (F::PACKED.end > 0 || !F::Shape::NESTED)
+}
+
+#[inline(always)]
+fn dot_pairs<S: Simd, F: Format, const T: usize>(
+    s: S,
+    blocks: &Blocks<F>,
+    x: &[QuantizedStep; T],
+    scales: &mut [[[u8; 16]; 2]; 4],
+    ahead: &mut Ahead,
+) -> [S::Ints; T] {
+    let sub = F::Shape::SUB;
+    let (mut rows, mut tokens) = ([blocks.get(0); 8], [(&x[0].codes, x[0].int_sums(sub)); T]);
+    unroll!(row in 8 => rows[row] = blocks.get(row));
+    unroll!(token in T => tokens[token] = (&x[token].codes, x[token].int_sums(sub)));
+    if !F::SPLITS_SCALES {
+        unroll!(row in 4 => {
+            let pair = s.join_halves(F::scales(s, rows[row]), F::scales(s, rows[row + 4]));
+            s.store_bytes(pair, scales[row].as_flattened_mut());
+        });
+    }
+    s.dot_packed::<F, T>(
+        PackedJob {
+            blocks: rows,
+            scales,
+            sub,
+            bias: F::BIAS,
+            x: tokens,
+        },
+        #[inline(always)]
+        || ahead.advance(2 * F::BYTES),
+    )
+}
+
+#[inline(always)]
+fn dot_rows<S: Simd, F: Format, const T: usize>(
+    s: S,
+    blocks: &Blocks<F>,
+    x: &[QuantizedStep; T],
     Pending {
         keys,
         split,
@@ -78,20 +152,10 @@ fn add_nested<S: Simd, F: Format, const T: usize>(
         dots,
     }: &mut Pending<S, T>,
     ahead: &mut Ahead,
-) {
+) -> [S::Ints; T] {
     let sub = F::Shape::SUB;
     // Signs go to the activations, which leaves the magnitudes with no need of a bias.
     let biased = F::BIAS != 0 && !F::HAS_SIGNS;
-    let mut offsets = [s.splat(0.0); T];
-    // Scales take long to decode, so they are all ready before any product waits for one.
-    if F::SPLITS_SCALES {
-        let [scales, mins] = blocks.scales(s);
-        let pairs = s.transpose_halves(scales);
-        unroll!(row in 4 => s.store_bytes(pairs[row], split[row].as_flattened_mut()));
-        if F::Shape::HAS_MINS {
-            offsets = weigh_mins(s, sub, mins, x);
-        }
-    }
     let split = black_box(&*split);
     unroll!(row in 8 => {
         let own = if F::SPLITS_SCALES { split[row % 4][row / 4] } else { F::scales(s, blocks.get(row)) };
@@ -123,19 +187,9 @@ fn add_nested<S: Simd, F: Format, const T: usize>(
         });
         unroll!(token in T => dots[token][row] = dot[token]);
     }
-    let factors = blocks.factors(s, 0);
-    let min_factors = if F::Shape::HAS_MINS {
-        blocks.min_factors(s)
-    } else {
-        factors
-    };
-    unroll!(token in T => {
-        let (sum, scale) = (&mut sums[token], s.splat(x[token].scales[0]));
-        *sum = s.mul_add(s.to_floats(s.reduce(dots[token])), s.mul(factors, scale), *sum);
-        if F::Shape::HAS_MINS {
-            *sum = s.mul_add(offsets[token], s.mul(min_factors, scale), *sum);
-        }
-    });
+    let mut whole = [s.splat_int(0); T];
+    unroll!(token in T => whole[token] = s.reduce(dots[token]));
+    whole
 }
 
 /// The dot product of each row's minimums with each token's sums. It is a whole number under 2^24,

@@ -58,6 +58,33 @@ struct Tokens<'a> {
     share: usize,
 }
 
+/// Prefetches one tile's share of the next panel.
+struct Pace<'a> {
+    ahead: &'a mut Ahead,
+    bytes: usize,
+}
+
+impl Pace<'_> {
+    /// With a few tokens, the widest tile's share is more misses than a core can have under way.
+    const fn spreads<W: Tile>() -> bool {
+        matches!(W::SHAPE, TileShape::TwoBySix)
+    }
+
+    #[inline(always)]
+    fn start_tile<W: Tile>(&mut self) {
+        if const { !Self::spreads::<W>() } {
+            self.ahead.advance(self.bytes);
+        }
+    }
+
+    #[inline(always)]
+    fn start_sub_block<W: Tile, H: Shape>(&mut self) {
+        if const { Self::spreads::<W>() } {
+            self.ahead.advance(self.bytes.div_ceil(STEP / H::SUB));
+        }
+    }
+}
+
 fn add_step<S: Simd, H: Shape>(s: S, step: Step, mut tokens: Tokens) {
     if const { matches!(S::Wide::SHAPE, TileShape::FourByTwo) } {
         add_tiles::<S, H, 4, 2>(s, step, &mut tokens);
@@ -89,8 +116,12 @@ fn add_tiles<S: Simd, H: Shape, const V: usize, const T: usize>(
         #[inline(always)]
         move || {
             for (x, sums) in x_tiles.iter().zip(sum_tiles) {
-                tokens.ahead.advance(T * tokens.share);
-                add_tile::<S::Wide, H, V, T>(s.wide(), step, x, sums);
+                let mut pace = Pace {
+                    ahead: &mut tokens.ahead,
+                    bytes: T * tokens.share,
+                };
+                pace.start_tile::<S::Wide>();
+                add_tile::<S::Wide, H, V, T>(s.wide(), step, x, sums, &mut pace);
             }
         },
     );
@@ -102,6 +133,7 @@ fn add_tile<W: Tile, H: Shape, const V: usize, const T: usize>(
     step: Step,
     x: &[QuantizedStep; T],
     sums: &mut [PanelSums; T],
+    pace: &mut Pace,
 ) {
     for index in 0..PANEL_ROWS / (V * W::LANES) {
         let tile = Operands::<W, V, T> {
@@ -111,9 +143,9 @@ fn add_tile<W: Tile, H: Shape, const V: usize, const T: usize>(
             row: index * V * W::LANES,
         };
         if H::NESTED {
-            tile.add_nested::<H>(sums)
+            tile.add_nested::<H>(sums, pace)
         } else {
-            tile.add_flat::<H>(sums)
+            tile.add_flat::<H>(sums, pace)
         }
     }
 }
@@ -162,10 +194,11 @@ impl<W: Tile, const V: usize, const T: usize> Operands<'_, W, V, T> {
     }
 
     #[inline(always)]
-    fn add_nested<H: Shape>(&self, sums: &mut [PanelSums; T]) {
+    fn add_nested<H: Shape>(&self, sums: &mut [PanelSums; T], pace: &mut Pace) {
         let (w, panel) = (self.w, self.step.panel);
         let mut dots = [[w.splat_int(0); V]; T];
         for sub in 0..STEP / H::SUB {
+            pace.start_sub_block::<W, H>();
             w.add_products(&mut dots, self.job::<H>(sub));
         }
 
@@ -210,12 +243,13 @@ impl<W: Tile, const V: usize, const T: usize> Operands<'_, W, V, T> {
     }
 
     #[inline(always)]
-    fn add_flat<H: Shape>(&self, sums: &mut [PanelSums; T]) {
+    fn add_flat<H: Shape>(&self, sums: &mut [PanelSums; T], pace: &mut Pace) {
         let (w, panel) = (self.w, self.step.panel);
         let mut totals = [[w.splat(0.0); V]; T];
         unroll!(token in T => totals[token] = self.load(&sums[token]));
         for span in 0..self.step.parts.min(8) * 32 / H::SPAN {
             let mut dots = [[w.splat_int(0); V]; T];
+            pace.start_sub_block::<W, H>();
             w.add_products(&mut dots, self.job::<H>(span));
             w.finish_products(&mut dots);
             let factors = self.load(&panel.factors[span]);
