@@ -21,7 +21,7 @@ pub struct quipu_request_options {
     /// Default: QUIPU_NO_LIMIT.
     pub max_tokens: u32,
     /// The request takes a fresh copy of its options and its constraint, so you may go on using it.
-    /// Submitting is a use of it, as to "one thread at a time".
+    /// Submitting waits for any call on it, and meanwhile its other calls get QUIPU_ERROR_BUSY.
     /// Default: the settings that the model's file recommends.
     pub sampler: *const quipu_sampler,
     /// Texts that end the reply. No part of one is shown. Default: none.

@@ -103,11 +103,16 @@ fn request(mut fields: Value) -> Call {
 
 /// A request for a call, to a model that writes its arguments in a notation that is not JSON.
 fn calling(parameters: Value) -> Call {
+    calling_in("<|tool_call_start|>", parameters)
+}
+
+/// `signs` are what the template of such a model has.
+fn calling_in(signs: &str, parameters: Value) -> Call {
     let engine = Context::new(&tiny(), &ContextOptions::default())
         .unwrap()
         .engine();
     let mut options = ChatOptions::default();
-    options.template = Some("{# <|tool_call_start|> #}{{ tools[0].function.name }}".into());
+    options.template = Some(format!("{{# {signs} #}}{{{{ tools[0].function.name }}}}"));
     let tools = json!([{"name": "f", "parameters": parameters}]);
     let request = json!({"messages": [{"role": "user", "content": "a"}], "tools": tools});
     Box::new(move || {
@@ -247,6 +252,23 @@ pub const CASES: &[Case] = cases! {
         let uses = (0..1000).map(|at| (format!("m{at}"), json!({"$ref": "#/$defs/a", "title": at})));
         calling(json!({"properties": Map::from_iter(uses), "$defs": {"a": {"x": vec![0; 10_000]}}}))
     };
+    "a tool's combinations in tags", "134217728": calling_in("<tool_call><function=<parameter=", json!({
+        "properties": {"a": {"$ref": "#/$defs/a"}},
+        "anyOf": vec![json!({}); 400],
+        "$defs": {"a": {"anyOf": vec![json!({}); 1000]}},
+    }));
+    "a tool's undeclared keys", "134217728": {
+        let required = Vec::from_iter(members(20_000, json!(0)).keys().cloned());
+        let others = json!({"description": "a".repeat(1 << 20)});
+        calling(json!({"allOf": [{"required": required, "additionalProperties": others}]}))
+    };
+    "a tool's keywords", "134217728": calling(json!({
+        "properties": members(300, json!({"$ref": "#/$defs/b"})),
+        "$defs": {
+            "a": {"a".repeat(1 << 20): 0, "allOf": [false]},
+            "b": {"anyOf": vec![json!({"$ref": "#/$defs/a"}); 1000]},
+        },
+    }));
     "calls' arguments", "262144": {
         let arguments = format!(r#"{{"a": [{}0]}}"#, r#"{"":0},"#.repeat(1 << 16));
         let call = json!({"id": "1", "function": {"name": "f", "arguments": arguments}});

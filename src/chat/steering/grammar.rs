@@ -196,15 +196,24 @@ pub(super) fn calls(
         lark.compile(&start)
     };
     let mut lark = Lark::new(tokenizer);
-    compile(&mut lark, tools).map_err(|error| {
-        let culprit = |tool: &Tool| {
-            let error = compile(&mut Lark::new(tokenizer), std::slice::from_ref(tool)).err()?;
-            Some(error.about(format_args!("the parameters of {:?}", tool.name)))
+    let error = match compile(&mut lark, tools) {
+        Err(error) if cfg!(feature = "constraints") && !lark.copies.are_too_many() => error,
+        outcome => return outcome,
+    };
+    // The search for the tool that is to blame has one limit on copies for them all.
+    let mut copies = Copies::default();
+    for tool in tools {
+        let mut alone = Lark {
+            copies,
+            ..Lark::new(tokenizer)
         };
-        // Trying each by itself would multiply the limit on copies.
-        let is_to_blame = cfg!(feature = "constraints") && !lark.copies.are_too_many();
-        (tools.iter().filter(|_| is_to_blame).find_map(culprit)).unwrap_or(error)
-    })
+        match compile(&mut alone, std::slice::from_ref(tool)) {
+            Ok(_) => copies = alone.copies,
+            Err(_) if alone.copies.are_too_many() => break,
+            Err(own) => return Err(own.about(format_args!("the parameters of {:?}", tool.name))),
+        }
+    }
+    Err(error)
 }
 
 /// Any text that does not open a call.

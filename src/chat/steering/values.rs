@@ -35,6 +35,9 @@ const UNENFORCED: [(&str, &[&str]); 3] = [
     ),
 ];
 const MAX_SCHEMAS: usize = 4096;
+/// What writing a field's rules counts as, and checking a JSON Schema, which starts a thread.
+const FIELD_BYTES: usize = 1 << 10;
+const JSON_BYTES: usize = 16 << 10;
 const COMMA: &str = "\",\" \" \"?";
 
 /// The rule for a call's arguments.
@@ -48,6 +51,7 @@ pub(super) fn arguments(lark: &mut Lark, notation: Notation, root: &Value) -> Re
         notation,
         root,
         rules: HashMap::new(),
+        json_rules: HashMap::new(),
         waiting: Vec::new(),
     };
     let mut bodies = Vec::new();
@@ -80,6 +84,7 @@ struct Values<'a, 'b> {
     root: &'a Value,
     /// The rule for each schema, by its text.
     rules: HashMap<String, String>,
+    json_rules: HashMap<String, String>,
     waiting: Vec<(String, Vec<Alternative>)>,
 }
 
@@ -87,6 +92,7 @@ impl Values<'_, '_> {
     /// The rule for a value, if any value satisfies `schema`.
     fn rule_for(&mut self, schema: &Value) -> Result<Option<String>> {
         let text = schema.to_string();
+        self.lark.copies.add(text.len())?;
         if let Some(name) = self.rules.get(&text) {
             return Ok(Some(name.clone()));
         }
@@ -143,6 +149,11 @@ impl Values<'_, '_> {
     fn json(&mut self, way: &Alternative) -> Result<String> {
         let mut schema = Value::Object(self.lark.copies.of_keywords(&way.keywords)?);
         schema["type"] = way.kind.into();
+        let text = schema.to_string();
+        if let Some(name) = self.json_rules.get(&text) {
+            return Ok(name.clone());
+        }
+        self.lark.copies.add(JSON_BYTES)?;
         if relocate_references(&mut schema) {
             let mut root = self.lark.copies.of(self.root)?;
             relocate_references(&mut root);
@@ -160,7 +171,9 @@ impl Values<'_, '_> {
                 bodies.push(literal(&writing::value(Notation::Python, &constant)));
             }
         }
-        self.lark.rule(bodies.join(" | "))
+        let name = self.lark.rule(bodies.join(" | "))?;
+        self.json_rules.insert(text, name.clone());
+        Ok(name)
     }
 
     fn array(&mut self, way: &Alternative) -> Result<String> {
@@ -281,6 +294,7 @@ impl Values<'_, '_> {
     }
 
     fn field(&mut self, key: &str, schema: &Value, is_top: bool) -> Result<Option<String>> {
+        self.lark.copies.add(FIELD_BYTES)?;
         let sign = match self.notation {
             Notation::Tags(tags) => return self.tagged(tags, key, schema),
             Notation::Python if is_top => "\"=\"",

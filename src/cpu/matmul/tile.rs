@@ -58,29 +58,33 @@ struct Tokens<'a> {
     share: usize,
 }
 
-/// Prefetches one tile's share of the next panel.
-struct Pace<'a> {
-    ahead: &'a mut Ahead,
+/// Prefetches a tile's share of the next panel, a little before each sub-block.
+struct Spread {
+    ahead: Ahead,
     bytes: usize,
 }
 
-impl Pace<'_> {
+impl Spread {
     /// With a few tokens, the widest tile's share is more misses than a core can have under way.
-    const fn spreads<W: Tile>() -> bool {
-        matches!(W::SHAPE, TileShape::TwoBySix)
-    }
-
+    /// Any other is fetched at once, which costs less.
     #[inline(always)]
-    fn start_tile<W: Tile>(&mut self) {
-        if const { !Self::spreads::<W>() } {
-            self.ahead.advance(self.bytes);
+    fn of<W: Tile, H: Shape>(ahead: &mut Ahead, bytes: usize) -> Option<Self> {
+        if const { !matches!(W::SHAPE, TileShape::TwoBySix) } || bytes <= 512 {
+            ahead.advance(bytes);
+            return None;
         }
+        let own = Ahead(ahead.0);
+        ahead.0 = ahead.0.wrapping_add(bytes);
+        Some(Self {
+            ahead: own,
+            bytes: bytes.div_ceil(STEP / H::SUB),
+        })
     }
 
     #[inline(always)]
-    fn start_sub_block<W: Tile, H: Shape>(&mut self) {
-        if const { Self::spreads::<W>() } {
-            self.ahead.advance(self.bytes.div_ceil(STEP / H::SUB));
+    fn advance(spread: &mut Option<Self>) {
+        if let Some(Self { ahead, bytes }) = spread {
+            ahead.advance(*bytes);
         }
     }
 }
@@ -116,12 +120,8 @@ fn add_tiles<S: Simd, H: Shape, const V: usize, const T: usize>(
         #[inline(always)]
         move || {
             for (x, sums) in x_tiles.iter().zip(sum_tiles) {
-                let mut pace = Pace {
-                    ahead: &mut tokens.ahead,
-                    bytes: T * tokens.share,
-                };
-                pace.start_tile::<S::Wide>();
-                add_tile::<S::Wide, H, V, T>(s.wide(), step, x, sums, &mut pace);
+                let mut spread = Spread::of::<S::Wide, H>(&mut tokens.ahead, T * tokens.share);
+                add_tile::<S::Wide, H, V, T>(s.wide(), step, x, sums, &mut spread);
             }
         },
     );
@@ -133,7 +133,7 @@ fn add_tile<W: Tile, H: Shape, const V: usize, const T: usize>(
     step: Step,
     x: &[QuantizedStep; T],
     sums: &mut [PanelSums; T],
-    pace: &mut Pace,
+    spread: &mut Option<Spread>,
 ) {
     for index in 0..PANEL_ROWS / (V * W::LANES) {
         let tile = Operands::<W, V, T> {
@@ -143,9 +143,9 @@ fn add_tile<W: Tile, H: Shape, const V: usize, const T: usize>(
             row: index * V * W::LANES,
         };
         if H::NESTED {
-            tile.add_nested::<H>(sums, pace)
+            tile.add_nested::<H>(sums, spread)
         } else {
-            tile.add_flat::<H>(sums, pace)
+            tile.add_flat::<H>(sums, spread)
         }
     }
 }
@@ -194,11 +194,11 @@ impl<W: Tile, const V: usize, const T: usize> Operands<'_, W, V, T> {
     }
 
     #[inline(always)]
-    fn add_nested<H: Shape>(&self, sums: &mut [PanelSums; T], pace: &mut Pace) {
+    fn add_nested<H: Shape>(&self, sums: &mut [PanelSums; T], spread: &mut Option<Spread>) {
         let (w, panel) = (self.w, self.step.panel);
         let mut dots = [[w.splat_int(0); V]; T];
         for sub in 0..STEP / H::SUB {
-            pace.start_sub_block::<W, H>();
+            Spread::advance(spread);
             w.add_products(&mut dots, self.job::<H>(sub));
         }
 
@@ -243,13 +243,13 @@ impl<W: Tile, const V: usize, const T: usize> Operands<'_, W, V, T> {
     }
 
     #[inline(always)]
-    fn add_flat<H: Shape>(&self, sums: &mut [PanelSums; T], pace: &mut Pace) {
+    fn add_flat<H: Shape>(&self, sums: &mut [PanelSums; T], spread: &mut Option<Spread>) {
         let (w, panel) = (self.w, self.step.panel);
         let mut totals = [[w.splat(0.0); V]; T];
         unroll!(token in T => totals[token] = self.load(&sums[token]));
         for span in 0..self.step.parts.min(8) * 32 / H::SPAN {
             let mut dots = [[w.splat_int(0); V]; T];
-            pace.start_sub_block::<W, H>();
+            Spread::advance(spread);
             w.add_products(&mut dots, self.job::<H>(span));
             w.finish_products(&mut dots);
             let factors = self.load(&panel.factors[span]);

@@ -75,7 +75,8 @@ impl Copies {
         self.bytes > MAX_COPIED_BYTES
     }
 
-    fn add(&mut self, bytes: usize) -> Result<()> {
+    /// Other work counts too, as the bytes that could be copied in its time.
+    pub fn add(&mut self, bytes: usize) -> Result<()> {
         self.bytes += bytes;
         ensure!(
             !self.are_too_many(),
@@ -110,6 +111,7 @@ pub(crate) fn alternatives(
             kinds.retain(|&kind| kind != "integer");
         }
         for kind in kinds {
+            copies.add(room_of(&Value::Null))?;
             let keywords = copies.of_keywords(&keywords)?;
             alternatives.push(Alternative { kind, keywords });
         }
@@ -176,10 +178,12 @@ impl Flattener<'_> {
         let mut own = Keywords::new();
         let mut conditions = Vec::new();
         for (keyword, value) in keywords {
+            self.copies.add(keyword.len())?;
             let parts = value.as_array().into_iter().flatten();
             match keyword.as_str() {
                 "$ref" => {
                     let pointer = value.as_str().and_then(|target| target.strip_prefix('#'));
+                    self.copies.add(pointer.map_or(0, str::len))?;
                     let target = pointer.and_then(|pointer| self.root.pointer(pointer));
                     let target = target
                         .ok_or_else(|| error!(InvalidArgument, "the $ref {value} leads nowhere"))?;
