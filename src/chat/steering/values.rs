@@ -309,6 +309,7 @@ impl Values<'_, '_> {
         let before = |text| lark::marker(tokenizer, &format!("{text}{}", tags.padding));
         let mut bodies = Vec::new();
         for way in schema::alternatives(self.root, schema, &mut self.lark.copies)? {
+            self.lark.copies.add(FIELD_BYTES)?;
             bodies.push(if way.kind == "string" {
                 check(&way)?;
                 let text = strings::before(self.lark, &way, tags.padding, tags.closer)?;

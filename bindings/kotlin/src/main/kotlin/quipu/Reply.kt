@@ -7,7 +7,6 @@ import kotlinx.coroutines.ExperimentalCoroutinesApi
 import kotlinx.coroutines.NonCancellable
 import kotlinx.coroutines.async
 import kotlinx.coroutines.coroutineScope
-import kotlinx.coroutines.delay
 import kotlinx.coroutines.flow.Flow
 import kotlinx.coroutines.flow.flow
 import kotlinx.coroutines.flow.mapNotNull
@@ -16,10 +15,6 @@ import kotlinx.coroutines.withContext
 // A paused reply holds a thread for as long as it waits. These do not count among the app's 64 for IO.
 @OptIn(ExperimentalCoroutinesApi::class)
 private val waiting = Dispatchers.IO.limitedParallelism(Int.MAX_VALUE)
-
-// Waiting for an event wakes two threads, and each can hold up one that computes. So the events of a fast
-// reply are left to gather for a frame.
-private const val GATHER_MILLISECONDS = 16L
 
 /**
  * A reply that has started. Read it once, through [events], [text] or [await], from any dispatcher.
@@ -77,8 +72,6 @@ public class Reply internal constructor(
 
     private suspend fun next(reply: Long): ByteArray {
         while (true) {
-            Native.replyNext(reply, waits = false)?.let { return it }
-            delay(GATHER_MILLISECONDS)
             (Native.replyNext(reply, waits = false) ?: waitForEvent(reply))?.let { return it }
         }
     }
