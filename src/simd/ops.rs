@@ -290,13 +290,14 @@ impl<S: Simd> Runs for (S, &[u8]) {
 }
 
 /// Codes under 128 that are put together from fields of [`Runs`].
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub trait Packed {
     /// The codes of a block's `part`th 32 values.
     fn unpack<R: Runs>(runs: R, part: usize) -> R::Bytes;
 }
 
 /// One [`STEP`] of eight rows against `T` tokens.
-#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub struct PackedJob<'a, const T: usize> {
     pub blocks: [&'a [u8]; 8],
     /// The signed scale of every `sub` values, in the order `[row % 4][row / 4]`.
