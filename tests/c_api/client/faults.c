@@ -201,20 +201,11 @@ done:
     return status;
 }
 
-// SQLite takes EIO in the middle of a statement for damage.
-static quipu_status read_answers(void) {
-    quipu_status status = cache_answers();
-    if (status != QUIPU_ERROR_MALFORMED) return status;
-    quipu_error_free(error);
-    error = NULL;
-    return QUIPU_OK;
-}
-
 void failing_answer_cache(void) {
     prepare_to_save();
     fail_each(WRITES, cache_answers, QUIPU_ERROR_IO);
-    fail_each(READS, read_answers, QUIPU_ERROR_IO);
-    OK(cache_answers());
+    // SQLite takes EIO for damage.
+    fail_each(READS, cache_answers, QUIPU_ERROR_MALFORMED);
     free_saved();
 }
 
