@@ -30,6 +30,6 @@ pub use math::exponentiate;
 pub(crate) use math::{exp, exp_one};
 pub(crate) use ops::{
     Lanes, PANEL_ROWS, Packed, PackedJob, PanelCodes, Runs, STEP, Simd, Tile, TileJob, TileShape,
-    prefetch, unroll,
+    dot_each_row, prefetch, unroll,
 };
 pub(crate) use scalar::Scalar;

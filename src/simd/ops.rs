@@ -184,7 +184,7 @@ pub trait Simd: Lanes + Send + Sync {
     }
 
     /// Each token's completed and scaled dot product with each row. It calls `pace` before each
-    /// pair of rows. May panic unless [`Simd::PAIRS_ROWS`].
+    /// part of each pair of rows. May panic unless [`Simd::PAIRS_ROWS`].
     fn dot_packed<P: Packed, const T: usize>(
         self,
         _job: PackedJob<T>,

@@ -102,7 +102,6 @@ impl Zmm<true> {
     ) -> [__m256i; T] {
         let mut pairs = [[self.splat_int(0); 4]; T];
         unroll!(row in 4 => {
-            pace();
             let runs = Pair(self, [job.blocks[row], job.blocks[row + 4]]);
             let scales = self.load_half(job.scales[row].as_flattened());
             if job.bias != 0 {
@@ -110,6 +109,7 @@ impl Zmm<true> {
             }
             let scales = self.by_quarter(job.sub, scales);
             unroll!(part in 8 => {
+                pace();
                 let codes = P::unpack(runs, part);
                 let scale = self.shuffle(scales, self.opaque(self.splat_int(0x0100_0100 + 0x0202_0202 * part as i32)));
                 unroll!(token in T => {

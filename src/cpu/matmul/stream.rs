@@ -9,7 +9,7 @@ use super::blocks::Blocks;
 use super::{Ahead, PanelSums, Rows, Steps};
 use crate::cpu::activations::QuantizedStep;
 use crate::quant::{Format, Keys, Shape, signs};
-use crate::simd::{PANEL_ROWS, PackedJob, Simd, unroll};
+use crate::simd::{PANEL_ROWS, PackedJob, Simd, dot_each_row, unroll};
 
 pub fn multiply<S: Simd, F: Format, const T: usize>(
     s: S,
@@ -84,7 +84,7 @@ fn add_nested<S: Simd, F: Format, const T: usize>(
             offsets = weigh_mins(s, F::Shape::SUB, mins, x);
         }
     }
-    let dots = if const { pairs_rows::<S, F>() } {
+    let dots = if const { pairs_rows::<S, F>() && !waits_for_memory::<F, T>() } {
         dot_pairs(s, blocks, x, &mut pending.split, ahead)
     } else {
         dot_rows(s, blocks, x, pending, ahead)
@@ -107,6 +107,12 @@ fn add_nested<S: Simd, F: Format, const T: usize>(
 /// Whether rows are taken two at a time.
 pub const fn pairs_rows<S: Simd, F: Format>() -> bool {
     S::PAIRS_ROWS && (F::PACKED.end > 0 || !F::Shape::NESTED)
+}
+
+/// Whether the weights are so large for their work that pairs of rows would only stall sooner, which
+/// is slower than taking them one at a time.
+const fn waits_for_memory<F: Format, const T: usize>() -> bool {
+    T == 1 && F::STEP_BYTES > 192
 }
 
 #[inline(always)]
@@ -136,7 +142,7 @@ fn dot_pairs<S: Simd, F: Format, const T: usize>(
             x: tokens,
         },
         #[inline(always)]
-        || ahead.advance(2 * F::BYTES),
+        || ahead.advance((2 * F::BYTES).div_ceil(8)),
     )
 }
 
@@ -231,7 +237,10 @@ fn add_flat<S: Simd, F: Format, const T: usize>(
                 let (first, second) = if span == 0 { (u64::MAX, 0) } else { (0, u64::MAX) };
                 codes = s.and(codes, s.join_u64([first, first, second, second]));
             }
-            let mut dots = s.to_floats(s.dot_rows(F::Shape::MAX_CODE, rows, codes));
+            let mut dots = s.to_floats(match const { S::PAIRS_ROWS && waits_for_memory::<F, T>() } {
+                true => dot_each_row(s, F::Shape::MAX_CODE, rows, codes),
+                false => s.dot_rows(F::Shape::MAX_CODE, rows, codes),
+            });
             let (scale, x_sum) = (s.splat(x.scales[x_part]), s.splat(x.sums(F::Shape::SPAN)[x_part * spans + span]));
             if F::BIAS != 0 {
                 dots = s.mul_add(x_sum, s.splat(-f32::from(F::BIAS)), dots);
