@@ -8,7 +8,7 @@ use std::{slice, str};
 
 use super::QUIPU_NO_LIMIT;
 use super::error::{QUIPU_ERROR_BUFFER_TOO_SMALL, quipu_error};
-use crate::error::{Error, Result, ensure, error, try_copy, try_grow, try_with_capacity};
+use crate::error::{Error, Result, ensure, error, try_copy, try_string, try_with_capacity};
 use crate::text::MAX_TEXT_BYTES;
 
 /// Checks all that can be checked about an array of `len` items.
@@ -68,11 +68,7 @@ pub(super) unsafe fn vector<T: Copy>(items: *const T, len: usize, name: &str) ->
 /// As for [`text`].
 pub(super) unsafe fn string(start: *const c_char, len: usize, name: &str) -> Result<String> {
     // SAFETY: The caller's promise.
-    let text = unsafe { text(start, len, name) }?;
-    let mut copy = String::new();
-    try_grow(&mut copy, len, name)?;
-    copy.push_str(text);
-    Ok(copy)
+    try_string(unsafe { text(start, len, name) }?).map_err(|error| error.about(name))
 }
 
 /// The host's texts or arrays, each as `borrow` gives it from its start, its length and its name.

@@ -6,7 +6,7 @@ use std::ptr;
 use super::error::{quipu_error, quipu_status};
 use super::model::quipu_model;
 use super::{args, guard, handle};
-use crate::error::{Result, ensure, error, try_grow};
+use crate::error::{Result, ensure, error, try_string};
 use crate::{Constraint, Grammar};
 
 /// A compiled grammar, which any number of samplers and threads may share.
@@ -28,9 +28,7 @@ pub const QUIPU_GRAMMAR_REGEX: quipu_grammar_kind = 4;
 pub const QUIPU_GRAMMAR_GBNF: quipu_grammar_kind = 5;
 
 pub(super) fn grammar(kind: quipu_grammar_kind, text: &str) -> Result<Grammar> {
-    let mut copy = String::new();
-    try_grow(&mut copy, text.len(), "the grammar")?;
-    copy.push_str(text);
+    let copy = try_string(text)?;
     let grammar = match kind {
         QUIPU_GRAMMAR_JSON => Grammar::Json,
         QUIPU_GRAMMAR_JSON_OBJECT => Grammar::JsonObject,

@@ -81,7 +81,7 @@ pub unsafe extern "C" fn quipu_conversation_get_history(
         guard::entry(error, || {
             let messages = args::output(messages, ptr::null_mut(), "messages")?;
             let conversation = &handle::borrow(conversation, "conversation")?.conversation;
-            *messages = buffer::new(conversation.history_json())?;
+            *messages = buffer::new(conversation.history_json()?)?;
             Ok(())
         })
     }

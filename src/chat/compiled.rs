@@ -2,15 +2,21 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::error::Result;
+use crate::error::{Result, TryClone};
 use crate::os::lock;
 use crate::sample::Constraint;
 
 const CAPACITY: usize = 16;
 
 /// Constraints by what they were made from, the most recently used last. Clones share them.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct Compiled<K>(Arc<Mutex<Vec<(K, Constraint)>>>);
+
+impl<K> Clone for Compiled<K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
 
 impl<K> Default for Compiled<K> {
     fn default() -> Self {
@@ -18,7 +24,7 @@ impl<K> Default for Compiled<K> {
     }
 }
 
-impl<K: Clone + PartialEq> Compiled<K> {
+impl<K: TryClone + PartialEq> Compiled<K> {
     /// Other threads do not wait for `compile`.
     pub fn get_or(
         &self,
@@ -32,12 +38,12 @@ impl<K: Clone + PartialEq> Compiled<K> {
             return Ok(constraint);
         }
         drop(known);
-        let constraint = compile()?;
+        let (constraint, key) = (compile()?, key.try_clone()?);
         let mut known = lock(&self.0);
         if known.len() == CAPACITY {
             known.remove(0);
         }
-        known.push((key.clone(), constraint.clone()));
+        known.push((key, constraint.clone()));
         Ok(constraint)
     }
 }

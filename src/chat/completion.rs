@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::AnswerCache;
-use super::answers::key_of;
+use super::answers::{key_of, label};
 use super::compiled::Compiled;
 use super::layout::{Fitted, Layout};
 use super::options::{CacheUse, ChatOptions, ContextPolicy, Settings};
@@ -13,7 +13,7 @@ use super::steering::{Calls, Rules, Steering};
 use super::turn::Turn;
 use crate::Token;
 use crate::engine::{self, AnswerKey, Engine, Reply, Task, WhenFull};
-use crate::error::{Result, ensure};
+use crate::error::{Result, TryClone, ensure, try_collect, try_copy, try_push};
 use crate::sample::{Constraint, Grammar, MAX_TOP_LOG_PROBABILITIES, Sampler, SamplerOptions};
 use crate::text::{ChatTemplate, MAX_COPIED_BYTES, Message, StopStrings, Tokenizer};
 
@@ -38,11 +38,18 @@ impl Chat {
         let mut chat = Self {
             engine: engine.clone(),
             template: ChatTemplate::choose(metadata, options.template.as_deref())?,
-            options: Arc::new(options.clone()),
+            // The rest is in the defaults.
+            options: Arc::new(ChatOptions {
+                system: options.system.try_clone()?,
+                template: options.template.try_clone()?,
+                answer_cache: options.answer_cache.clone(),
+                ignore_unknown_fields: options.ignore_unknown_fields,
+                ..ChatOptions::default()
+            }),
             defaults: Arc::new(Settings::new(
                 options,
                 SamplerOptions::recommended(metadata),
-            )),
+            )?),
             constraints: Compiled::default(),
             call_grammars: Compiled::default(),
         };
@@ -83,22 +90,28 @@ impl Chat {
     }
 
     fn answer(&self, request: Request) -> Result<Vec<Reply>> {
-        let copied = (request.settings.room()).saturating_mul(request.choices as usize);
-        ensure!(
-            request.choices == 1 || copied <= MAX_COPIED_BYTES,
-            InvalidArgument,
-            "n copies of the request's tools, variables and options take {copied} bytes, and the limit is {MAX_COPIED_BYTES}"
-        );
-        let (messages, first) = (&request.messages, request.settings.choice);
-        let each = (first..first + request.choices).map(|choice| Settings {
-            choice,
-            ..request.settings.clone()
-        });
-        if let Some(prompt) = &request.prompt {
-            return each.map(|it| self.go_on_from(prompt, &it)).collect();
+        let Request {
+            messages,
+            prompt,
+            mut settings,
+            choices,
+            ..
+        } = request;
+        if choices > 1 {
+            let copied = settings.room().saturating_mul(choices as usize);
+            ensure!(
+                copied <= MAX_COPIED_BYTES,
+                InvalidArgument,
+                "n copies of the request's tools, variables and options take {copied} bytes, and the limit is {MAX_COPIED_BYTES}"
+            );
         }
-        let fitted = self.layout(&request.settings)?.fit(messages)?;
-        (each.map(|it| self.start_fitted(messages, &fitted, &it, None))).collect()
+        if let Some(prompt) = &prompt {
+            return for_each_choice(&mut settings, choices, &|it| self.go_on_from(prompt, it));
+        }
+        let fitted = self.layout(&settings)?.fit(&messages)?;
+        for_each_choice(&mut settings, choices, &|it| {
+            self.start_fitted(&messages, &fitted, it, None)
+        })
     }
 
     /// Continues a prompt, with no template, no parsing of the reply and no answer cache.
@@ -108,7 +121,7 @@ impl Chat {
         if let Some(grammar) = &reply.grammar {
             sampler.constrain(Some(&self.constraint(grammar)?))?;
         }
-        let mut request = engine::Request::new(prompt.to_vec(), sampler);
+        let mut request = engine::Request::new(try_copy(prompt, "the prompt")?, sampler);
         request.when_full = self.when_full(settings, prompt, self.tokenizer()?.adds_bos().into());
         request.max_tokens = reply.max_tokens.unwrap_or(usize::MAX);
         request.stop = reply.stop.clone();
@@ -135,12 +148,7 @@ impl Chat {
 
     pub(super) fn layout<'a>(&'a self, settings: &'a Settings) -> Result<Layout<'a>> {
         let capacity = self.engine.capacity();
-        Ok(Layout::new(
-            &self.template,
-            self.tokenizer()?,
-            capacity,
-            settings,
-        ))
+        Layout::new(&self.template, self.tokenizer()?, capacity, settings)
     }
 
     /// Reads a request that adds to a history, and checks all but its messages.
@@ -195,7 +203,12 @@ impl Chat {
         if let Some(system) = &self.options.system
             && messages[0].role != "system"
         {
-            messages.insert(0, Message::new("system", system));
+            try_push(
+                messages,
+                Message::new("system", system.try_clone()?),
+                "the messages",
+            )?;
+            messages.rotate_right(1);
         }
         Ok(request)
     }
@@ -227,7 +240,8 @@ impl Chat {
         let dropped = messages.len() - fitted.kept.len();
         let cache = self.options.answer_cache.as_ref();
         let identity = cache.map(|_| self.engine.identity()).unwrap_or_default();
-        let slot = cache.and_then(|cache| Some((cache, self.key(&identity, tokens, settings)?)));
+        let key = cache.map(|_| self.key(&identity, tokens, settings));
+        let slot = cache.zip(key.transpose()?.flatten());
 
         let mut cache_error = None;
         if let Some((cache, key)) = &slot
@@ -235,16 +249,12 @@ impl Chat {
         {
             match cache.find(key) {
                 Ok(Some(record)) => {
+                    let cache_error = cache.count_hit(key).err();
+                    let reply = replay(&record, tokens.len(), dropped, *key, cache_error)?;
                     if let Some(turn) = turn {
-                        turn.commit(record.message());
+                        turn.commit(record.message()?)?;
                     }
-                    return Ok(replay(
-                        &record,
-                        tokens.len(),
-                        dropped,
-                        *key,
-                        cache.count_hit(key).err(),
-                    ));
+                    return Ok(reply);
                 }
                 Ok(None) => {}
                 Err(error) => cache_error = Some(error),
@@ -252,7 +262,7 @@ impl Chat {
         }
 
         let task = Task {
-            prompt: tokens.clone(),
+            prompt: try_copy(tokens, "the prompt")?,
             max_tokens: settings.reply.max_tokens.unwrap_or(usize::MAX),
             priority: settings.reply.priority,
             when_full: self.when_full(settings, tokens, fitted.prompt.system_end),
@@ -266,7 +276,7 @@ impl Chat {
         let rules = self.rules(settings, sampler.seed())?;
         let steering = Steering::new(self.tokenizer()?, &fitted.prompt, sampler, rules)?;
         if let Some(turn) = &mut turn {
-            turn.begin(fitted.kept.to_vec(), &task);
+            turn.begin(&fitted.kept, &task)?;
         }
         // A file that could not be read is not written.
         let slot = slot.filter(|_| cache_error.is_none());
@@ -279,20 +289,25 @@ impl Chat {
         self.engine.submit_task(task, Box::new(responder))
     }
 
-    fn key(&self, identity: &[u8; 32], prompt: &[Token], settings: &Settings) -> Option<AnswerKey> {
+    fn key(
+        &self,
+        identity: &[u8; 32],
+        prompt: &[Token],
+        settings: &Settings,
+    ) -> Result<Option<AnswerKey>> {
+        let Some(fingerprint) = settings.fingerprint()? else {
+            return Ok(None);
+        };
         // The template decides how a reply is parsed, and the capacity where it is cut.
         let template = self.options.template.as_deref().unwrap_or_default();
-        let prompt: Vec<u8> = prompt
-            .iter()
-            .flat_map(|token| token.to_le_bytes())
-            .collect();
-        Some(key_of(&[
+        let prompt = try_collect(prompt.iter().map(|it| Ok(it.to_le_bytes())), "the prompt")?;
+        Ok(Some(key_of(&[
             identity,
             &(self.engine.capacity() as u64).to_le_bytes(),
             template.as_bytes(),
-            settings.fingerprint()?.as_bytes(),
-            &prompt,
-        ]))
+            fingerprint.as_bytes(),
+            prompt.as_flattened(),
+        ])))
     }
 
     fn destination(
@@ -309,10 +324,10 @@ impl Chat {
             key,
             engine: self.engine.clone(),
             identity,
-            model: name.ok().flatten().unwrap_or(model.architecture()).into(),
+            model: label(name.ok().flatten().unwrap_or(model.architecture())).into(),
             question: messages
                 .last()
-                .map(|last| last.content.clone())
+                .map(|last| label(&last.content).into())
                 .unwrap_or_default(),
         }
     }
@@ -344,8 +359,8 @@ impl Chat {
             0
         };
         Ok(Rules {
-            tools: tools.clone(),
-            tool_choice: settings.tool_choice.clone(),
+            tools: tools.try_clone()?,
+            tool_choice: settings.tool_choice.try_clone()?,
             single_call: settings.single_call,
             response_format: grammar
                 .map(|grammar| self.constraint(grammar))
@@ -357,4 +372,16 @@ impl Chat {
             call_grammars: self.call_grammars.clone(),
         })
     }
+}
+
+fn for_each_choice(
+    settings: &mut Settings,
+    count: u32,
+    start: &dyn Fn(&Settings) -> Result<Reply>,
+) -> Result<Vec<Reply>> {
+    let replies = (settings.choice..settings.choice + count).map(|choice| {
+        settings.choice = choice;
+        start(settings)
+    });
+    replies.collect()
 }

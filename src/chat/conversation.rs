@@ -3,18 +3,19 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use serde_json::Value;
-
 use super::Chat;
+use super::history::History;
 use super::layout::unanswered_calls;
 use super::options::{CacheUse, ChatOptions, Settings};
-use super::request::{MAX_JSON_BYTES, checked_message, parse_messages};
+use super::request::{check_message, parse_messages};
 use super::turn::{Claim, State, Turn};
 use crate::engine::{Canceller, Done, Engine, Event, Finish, Reply, Request};
-use crate::error::{Result, ensure, error};
+use crate::error::{
+    Result, TryClone, ensure, error, excerpt, try_clone_each, try_format, try_string,
+};
 use crate::os::lock;
 use crate::sample::{Sampler, SamplerOptions};
-use crate::text::Message;
+use crate::text::{Message, json};
 
 /// Messages, and the means to add to them: send one, and pull the reply's events.
 ///
@@ -30,13 +31,13 @@ pub struct Conversation {
 impl Conversation {
     /// Starts a conversation, which has only its system message.
     pub fn new(engine: &Engine, options: &ChatOptions) -> Result<Self> {
-        let (chat, system) = (Chat::new(engine, options)?, options.system.iter());
-        let state = State {
-            chat,
-            messages: system.map(|text| Message::new("system", text)).collect(),
+        let mut state = State {
+            chat: Chat::new(engine, options)?,
+            messages: History::default(),
             last: None,
             is_busy: false,
         };
+        set_system(&mut state.messages, options)?;
         Ok(Self {
             state: Arc::new(Mutex::new(state)),
             running: Mutex::default(),
@@ -46,9 +47,11 @@ impl Conversation {
     /// Sends the user's message.
     pub fn send(&self, text: &str) -> Result<Reply> {
         self.start(|state| {
-            ensure_room(&state.messages, text.len())?;
-            state.messages.push(Message::new("user", text));
-            Ok(state.chat.defaults.as_ref().clone())
+            state.messages.ensure_room(text.len())?;
+            state
+                .messages
+                .push(Message::new("user", try_string(text)?))?;
+            Ok(state.chat.defaults.clone())
         })
     }
 
@@ -62,12 +65,14 @@ impl Conversation {
                 InvalidArgument,
                 "n must be 1 in a conversation"
             );
-            state.messages.extend(request.messages);
-            ensure_room(&state.messages, 0)?;
+            for message in request.messages {
+                state.messages.push(message)?;
+            }
+            state.messages.ensure_room(0)?;
             if !request.settings.prompt.continue_last {
                 ensure_reply_is_due(&state.messages)?;
             }
-            Ok(request.settings)
+            Ok(Arc::new(request.settings))
         })
     }
 
@@ -75,13 +80,16 @@ impl Conversation {
     pub fn add_tool_result(&self, call_id: &str, result: &str) -> Result<()> {
         self.change(|state| {
             ensure!(
-                unanswered_calls(&state.messages).any(|id| id == call_id),
+                unanswered_calls(&state.messages)?.any(|id| id == call_id),
                 InvalidArgument,
-                "the last reply has no call {call_id:.40?} that waits for a result"
+                "the last reply has no call {:?} that waits for a result",
+                excerpt(call_id)
             );
-            ensure_room(&state.messages, result.len())?;
-            state.messages.push(Message::tool_result(call_id, result));
-            Ok(())
+            state.messages.ensure_room(result.len())?;
+            state.messages.push(Message::tool_result(
+                try_string(call_id)?,
+                try_string(result)?,
+            ))
         })
     }
 
@@ -96,12 +104,12 @@ impl Conversation {
                 .last()
                 .is_some_and(|last| last.role == "tool");
             let Some(last) = state.last.take().filter(|_| has_results) else {
-                return Ok(defaults.as_ref().clone());
+                return Ok(defaults.clone());
             };
-            let mut settings = last.settings;
-            settings.tool_choice = defaults.tool_choice.clone();
+            let mut settings = last.settings.try_clone()?;
+            settings.tool_choice = defaults.tool_choice.try_clone()?;
             settings.prompt.continue_last = false;
-            Ok(settings)
+            Ok(Arc::new(settings))
         })
     }
 
@@ -110,8 +118,8 @@ impl Conversation {
     pub fn edit(&self, index: usize, text: &str) -> Result<Reply> {
         self.start(|state| {
             let len = state.messages.len();
-            ensure_room(&state.messages[..index.min(len)], text.len())?;
-            let message = state.messages.get_mut(index).ok_or_else(|| {
+            let history = state.messages.clone();
+            let message = history.get(index).ok_or_else(|| {
                 error!(
                     InvalidArgument,
                     "there is no message {index} in a history of {len}"
@@ -120,13 +128,17 @@ impl Conversation {
             ensure!(
                 matches!(&*message.role, "user" | "tool"),
                 InvalidArgument,
-                "message {index} has the role {:.40?}, and only a user's or a tool's can be edited",
+                "message {index} has the role {:?}, and only a user's or a tool's can be edited",
                 message.role
             );
-            message.content = text.into();
-            state.messages.truncate(index + 1);
+            state.messages.truncate(index)?;
+            state.messages.ensure_room(text.len())?;
+            state.messages.push(Message {
+                content: try_string(text)?,
+                ..message.try_clone()?
+            })?;
             ensure_reply_is_due(&state.messages)?;
-            Ok(state.chat.defaults.as_ref().clone())
+            Ok(state.chat.defaults.clone())
         })
     }
 
@@ -137,23 +149,21 @@ impl Conversation {
             ensure!(
                 state
                     .messages
-                    .pop_if(|last| last.role == "assistant")
-                    .is_some(),
+                    .last()
+                    .is_some_and(|last| last.role == "assistant"),
                 InvalidArgument,
                 "there is no reply to regenerate: the last message is not the assistant's"
             );
-            let mut settings = match state.last.take() {
-                Some(last) => {
-                    state.messages.extend(last.prefill);
-                    last.settings
-                }
-                None => state.chat.defaults.as_ref().clone(),
-            };
+            state.messages.truncate(state.messages.len() - 1)?;
+            if let Some(prefill) = state.last.as_ref().and_then(|last| last.prefill.as_ref()) {
+                state.messages.push(prefill.try_clone()?)?;
+            }
+            let mut settings = state.last_settings().try_clone()?;
             settings.sampler.seed = seed;
             if settings.reply.cache == CacheUse::Normal {
                 settings.reply.cache = CacheUse::Refresh;
             }
-            Ok(settings)
+            Ok(Arc::new(settings))
         })
     }
 
@@ -186,13 +196,13 @@ impl Conversation {
     }
 
     /// The messages, without those of a turn that is still running.
-    pub fn history(&self) -> Vec<Message> {
-        lock(&self.state).messages.clone()
+    pub fn history(&self) -> Result<Vec<Message>> {
+        try_clone_each(&*self.snapshot().messages)
     }
 
     /// [`Self::history`] as a request's `messages`.
-    pub fn history_json(&self) -> String {
-        to_json(&lock(&self.state).messages)
+    pub fn history_json(&self) -> Result<String> {
+        to_json(&self.snapshot().messages)
     }
 
     /// The number of messages.
@@ -206,11 +216,13 @@ impl Conversation {
     }
 
     /// Replaces every message, the system's too.
-    pub fn set_history(&self, messages: Vec<Message>) -> Result<()> {
-        ensure_room(&messages, 0)?;
-        let messages = messages.iter().map(checked_message);
-        let messages = messages.collect::<Result<Vec<_>>>()?;
-        self.rewrite(|history| *history = messages)
+    pub fn set_history(&self, mut messages: Vec<Message>) -> Result<()> {
+        messages.iter_mut().try_for_each(check_message)?;
+        let messages = History::new(messages)?;
+        self.rewrite(|history| {
+            *history = messages;
+            Ok(())
+        })
     }
 
     /// [`Self::set_history`] from a request's `messages`.
@@ -219,12 +231,13 @@ impl Conversation {
     }
 
     /// Adds a message without asking for a reply. Its role must be one that a request can have.
-    pub fn add_message(&self, message: Message) -> Result<()> {
+    pub fn add_message(&self, mut message: Message) -> Result<()> {
         self.change(|state| {
-            ensure_room(&state.messages, message.bytes())?;
-            let message = checked_message(&message)?;
-            state.last.take_if(|_| message.role != "tool");
-            state.messages.push(message);
+            state.messages.ensure_room(message.bytes())?;
+            check_message(&mut message)?;
+            let is_result = message.role == "tool";
+            state.messages.push(message)?;
+            state.last.take_if(|_| !is_result);
             Ok(())
         })
     }
@@ -238,7 +251,7 @@ impl Conversation {
     pub fn clear(&self) -> Result<()> {
         self.rewrite(|history| {
             let system = history.iter().take_while(|first| first.role == "system");
-            history.truncate(system.count());
+            history.truncate(system.count())
         })
     }
 
@@ -247,12 +260,8 @@ impl Conversation {
         let engine = lock(&self.state).chat.engine.clone();
         let chat = Chat::new(&engine, options)?;
         self.change(|state| {
+            set_system(&mut state.messages, options)?;
             (state.chat, state.last) = (chat, None);
-            if let Some(text) = &options.system {
-                let has_one = state.messages.first().is_some_and(|m| m.role == "system");
-                let system = [Message::new("system", text)];
-                state.messages.splice(..usize::from(has_one), system);
-            }
             Ok(())
         })
     }
@@ -267,20 +276,20 @@ impl Conversation {
         change(&mut state)
     }
 
-    fn rewrite(&self, change: impl FnOnce(&mut Vec<Message>)) -> Result<()> {
+    fn rewrite(&self, change: impl FnOnce(&mut History) -> Result<()>) -> Result<()> {
         self.change(|state| {
-            change(&mut state.messages);
+            change(&mut state.messages)?;
             state.last = None;
             Ok(())
         })
     }
 
     /// `ask` changes a copy of the state into what is to be answered, and gives the settings.
-    fn start(&self, ask: impl FnOnce(&mut State) -> Result<Settings>) -> Result<Reply> {
+    fn start(&self, ask: impl FnOnce(&mut State) -> Result<Arc<Settings>>) -> Result<Reply> {
         let mut running = lock(&self.running);
         let (claim, mut draft) = Claim::new(&self.state)?;
         let settings = ask(&mut draft)?;
-        let turn = Turn::new(claim, &draft, &settings);
+        let turn = Turn::new(claim, &draft, settings.clone())?;
         let reply = draft.chat.start(&draft.messages, &settings, Some(turn))?;
         *running = Some(reply.canceller());
         Ok(reply)
@@ -302,26 +311,23 @@ impl Drop for Conversation {
     }
 }
 
-pub(super) fn to_json(messages: &[Message]) -> String {
-    Value::from_iter(messages.iter().map(Message::to_json)).to_string()
+pub(super) fn to_json(messages: &[Message]) -> Result<String> {
+    try_format!("{}", json::written(messages))
 }
 
-/// A history is copied for each turn, so it is bounded before `added` bytes join it.
-fn ensure_room(messages: &[Message], added: usize) -> Result<()> {
-    let bytes = messages.iter().map(Message::bytes).sum::<usize>() + added;
-    ensure!(
-        bytes <= MAX_JSON_BYTES,
-        InvalidArgument,
-        "the history would have {bytes} bytes, and the limit is {MAX_JSON_BYTES}"
-    );
-    Ok(())
+fn set_system(history: &mut History, options: &ChatOptions) -> Result<()> {
+    match options.system.try_clone()? {
+        Some(text) => history.set_system(Message::new("system", text)),
+        None => Ok(()),
+    }
 }
 
 fn ensure_reply_is_due(messages: &[Message]) -> Result<()> {
-    if let Some(id) = unanswered_calls(messages).next() {
+    if let Some(id) = unanswered_calls(messages)?.next() {
         return Err(error!(
             InvalidArgument,
-            "the call {id:.40?} has no result yet"
+            "the call {:?} has no result yet",
+            excerpt(id)
         ));
     }
     ensure!(

@@ -6,14 +6,15 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use serde_json::Value;
-
 use super::options::{ContextPolicy, Settings};
 use crate::Token;
-use crate::error::{Result, ensure, ok_unless_starved};
+use crate::error::{
+    Result, TryClone, ensure, error, granted, ok_unless_starved, try_clone_each, try_collect,
+    try_format, try_push, try_string,
+};
 use crate::sample::Grammar;
 use crate::text::{
-    ChatTemplate, EncodeOptions, Message, Prompt, PromptOptions, Tokenizer, check_json_size,
+    ChatTemplate, EncodeOptions, Message, Prompt, PromptOptions, Tokenizer, check_json_size, json,
 };
 
 /// Dropping turns frees this share of the context for the reply, and goes in steps of that size.
@@ -62,24 +63,24 @@ impl<'a> Layout<'a> {
         tokenizer: &'a Tokenizer,
         capacity: usize,
         settings: &'a Settings,
-    ) -> Self {
-        let mut options = settings.prompt.clone();
+    ) -> Result<Self> {
+        let mut options = settings.prompt.try_clone()?;
         if let Some(Grammar::JsonSchema(schema)) = &settings.reply.grammar
             && settings.reply.show_schema
             && check_json_size([schema.as_bytes()], "the schema").is_ok()
         {
-            let compact = serde_json::from_str(schema.trim_start_matches('\u{feff}'));
-            let compact = compact.map(|schema: Value| schema.to_string());
-            let schema = compact.as_ref().unwrap_or(schema);
-            options.instruction = format!("Answer in JSON that follows this schema:\n{schema}");
+            let wrong = |cause| error!(InvalidArgument, "the schema is not JSON: {cause}");
+            let schema = json::parse(schema.as_bytes(), wrong)?;
+            options.instruction =
+                try_format!("Answer in JSON that follows this schema:\n{schema}")?;
         }
-        Self {
+        Ok(Self {
             template,
             tokenizer,
             capacity,
             settings,
             options,
-        }
+        })
     }
 
     /// The prompt for the reply to `messages`, by the policy for a full context.
@@ -121,16 +122,20 @@ impl<'a> Layout<'a> {
     fn drop_old_turns<'m>(&self, messages: &'m [Message]) -> Result<Fitted<'m>> {
         // A turn runs from one user's message to the next, so a call keeps its results.
         let is_start = |&at: &usize| messages[at].role == "user";
-        let starts: Vec<usize> = (0..messages.len()).filter(is_start).skip(1).collect();
-        let from = |start: usize| -> Cow<[Message]> {
+        let starts = (0..messages.len()).filter(is_start).skip(1);
+        let starts = try_collect(starts.map(Ok), "the turns")?;
+        let from = |start: usize| -> Result<Cow<[Message]>> {
+            if start == 0 {
+                return Ok(messages.into());
+            }
             let system = messages[..start].iter().filter(|old| old.role == "system");
-            system.chain(&messages[start..]).cloned().collect()
+            try_clone_each(system.chain(&messages[start..])).map(Cow::Owned)
         };
         let fitting = |start: usize| -> Result<Option<Fitted>> {
             if !might_fit(content_bytes(&messages[start..]), self.capacity) {
                 return Ok(None);
             }
-            let fitted = self.lay_out(from(start))?;
+            let fitted = self.lay_out(from(start)?)?;
             Ok((fitted.prompt.tokens.len() <= self.longest_prompt()).then_some(fitted))
         };
         if let Some(whole) = fitting(0)? {
@@ -150,7 +155,7 @@ impl<'a> Layout<'a> {
             Some(&least) => self.next_step(messages, &starts, least)?,
             None => starts.last().copied().unwrap_or(0),
         };
-        self.lay_out(from(start))
+        self.lay_out(from(start)?)
     }
 
     /// Each change of the first turn means computing the whole prompt again. So only some turns
@@ -180,7 +185,7 @@ impl<'a> Layout<'a> {
     pub fn before_next(&self, messages: &[Message]) -> Result<Vec<Token>> {
         let options = PromptOptions {
             continue_last: false,
-            ..self.options.clone()
+            ..self.options.try_clone()?
         };
         self.template
             .prepare_history(self.tokenizer, messages, &options)
@@ -188,14 +193,15 @@ impl<'a> Layout<'a> {
 
     /// As much of the next prompt as the history decides.
     pub fn ahead(&self, messages: &[Message]) -> Result<Vec<Token>> {
-        let next = match (unanswered_calls(messages).next(), messages.last()) {
-            (Some(call), _) => Message::tool_result(call, "."),
+        let next = match (unanswered_calls(messages)?.next(), messages.last()) {
+            (Some(call), _) => Message::tool_result(try_string(call)?, "."),
             (None, Some(last)) if matches!(&*last.role, "user" | "tool") => {
                 return Ok(self.fit(messages)?.prompt.tokens);
             }
             _ => Message::new("user", "."),
         };
-        let messages = [messages, &[next]].concat();
+        let mut messages = try_clone_each(messages)?;
+        try_push(&mut messages, next, "the messages")?;
         let kept = self.fit(&messages)?.kept;
         self.before_next(&kept[..kept.len() - 1])
     }
@@ -221,11 +227,13 @@ impl<'a> Layout<'a> {
 }
 
 /// The ids of the last reply's calls that have no result yet.
-pub(super) fn unanswered_calls(messages: &[Message]) -> impl Iterator<Item = &str> {
+pub(super) fn unanswered_calls(messages: &[Message]) -> Result<impl Iterator<Item = &str>> {
     let results = messages.iter().rev().take_while(|last| last.role == "tool");
     let (earlier, results) = messages.split_at(messages.len() - results.count());
     let calls = earlier.last().map_or(&[][..], |reply| &reply.tool_calls);
-    let answered: HashSet<&str> = results.iter().map(|it| &*it.tool_call_id).collect();
+    let mut answered = HashSet::new();
+    granted(answered.try_reserve(results.len()), "the calls' results")?;
+    answered.extend(results.iter().map(|it| &*it.tool_call_id));
     // A result that names no call answers the one in its own place.
     let is_open = move |&(place, id): &(usize, &str)| {
         let in_order = results
@@ -235,5 +243,5 @@ pub(super) fn unanswered_calls(messages: &[Message]) -> impl Iterator<Item = &st
         !in_order && !by_id
     };
     let ids = calls.iter().map(|call| call.id.as_str());
-    ids.enumerate().filter(is_open).map(|(_, id)| id)
+    Ok(ids.enumerate().filter(is_open).map(|(_, id)| id))
 }

@@ -4,6 +4,7 @@ pub(crate) mod answers;
 mod compiled;
 mod completion;
 mod conversation;
+mod history;
 mod layout;
 mod options;
 mod request;

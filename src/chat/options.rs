@@ -3,7 +3,7 @@
 use super::AnswerCache;
 use super::request::MAX_JSON_BYTES;
 use super::steering::ToolChoice;
-use crate::error::{Result, ensure};
+use crate::error::{Result, TryClone, ensure, try_format};
 use crate::sample::{Grammar, SamplerOptions};
 use crate::text::{PromptOptions, Tool, room_of, room_of_fields};
 
@@ -100,6 +100,17 @@ impl ReplyOptions {
     }
 }
 
+impl TryClone for ReplyOptions {
+    fn try_clone(&self) -> Result<Self> {
+        Ok(Self {
+            sampler: self.sampler.try_clone()?,
+            stop: self.stop.try_clone()?,
+            grammar: self.grammar.try_clone()?,
+            ..*self
+        })
+    }
+}
+
 fn room_of_texts(texts: &[String]) -> usize {
     size_of_val(texts) + texts.iter().map(String::len).sum::<usize>()
 }
@@ -148,7 +159,7 @@ impl ChatOptions {
 }
 
 /// Everything but the messages that decides one reply.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(super) struct Settings {
     /// Its own `sampler` is not used.
     pub reply: ReplyOptions,
@@ -162,9 +173,9 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub fn new(options: &ChatOptions, recommended: SamplerOptions) -> Self {
-        let mut reply = options.reply.clone();
-        Self {
+    pub fn new(options: &ChatOptions, recommended: SamplerOptions) -> Result<Self> {
+        let mut reply = options.reply.try_clone()?;
+        Ok(Self {
             sampler: reply.sampler.take().unwrap_or(recommended),
             reply,
             choice: 0,
@@ -173,7 +184,7 @@ impl Settings {
             single_call: false,
             when_full: options.when_full,
             keep: options.keep,
-        }
+        })
     }
 
     /// About the bytes that a copy takes.
@@ -197,13 +208,13 @@ impl Settings {
     /// The settings' part of the answer cache's key, unless the cache is not to be used.
     ///
     /// It leaves out only what is known not to matter, so a new field is in it by default.
-    pub fn fingerprint(&self) -> Option<String> {
+    pub fn fingerprint(&self) -> Result<Option<String>> {
         let is_random = self.sampler.is_random();
         let is_repeatable = !is_random || self.sampler.seed.is_some();
         if self.reply.cache == CacheUse::Bypass || !(is_repeatable || self.reply.cache_unseeded) {
-            return None;
+            return Ok(None);
         }
-        let mut settings = self.clone();
+        let mut settings = self.try_clone()?;
         settings.sampler.seed.take_if(|_| !is_random);
         settings.reply = ReplyOptions {
             cache: CacheUse::Normal,
@@ -212,6 +223,18 @@ impl Settings {
             speculate: true,
             ..settings.reply
         };
-        Some(format!("{settings:?}"))
+        try_format!("{settings:?}").map(Some)
+    }
+}
+
+impl TryClone for Settings {
+    fn try_clone(&self) -> Result<Self> {
+        Ok(Self {
+            reply: self.reply.try_clone()?,
+            sampler: self.sampler.try_clone()?,
+            prompt: self.prompt.try_clone()?,
+            tool_choice: self.tool_choice.try_clone()?,
+            ..*self
+        })
     }
 }

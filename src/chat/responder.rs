@@ -9,7 +9,7 @@ use super::steering::{Ending, Steering};
 use super::turn::Turn;
 use crate::Token;
 use crate::engine::{AnswerKey, Done, Engine, Event, Finish, Reply, Responder, Step, TokenOdds};
-use crate::error::{Error, Result, try_push};
+use crate::error::{Error, Result, try_collect, try_push};
 use crate::model::Model;
 use crate::text::Part;
 
@@ -71,7 +71,7 @@ impl ChatResponder {
     }
 
     /// Events are made from the record, as a replay's are, so the two cannot differ.
-    fn emit(&mut self, pieces: Vec<Piece>, events: &mut Vec<Event>) {
+    fn emit(&mut self, pieces: Vec<Piece>, events: &mut Vec<Event>) -> Result<()> {
         for mut piece in pieces {
             let mut waiting = mem::take(&mut self.waiting);
             if let Piece::Text(span) | Piece::Reasoning(span) = &mut piece {
@@ -79,8 +79,9 @@ impl ChatResponder {
                 *span = waiting;
             }
             events.push(piece.event());
-            self.record.pieces.push(piece);
+            try_push(&mut self.record.pieces, piece, "the reply")?;
         }
+        Ok(())
     }
 
     fn store(&mut self, done: &mut Done) {
@@ -124,7 +125,7 @@ impl Responder for ChatResponder {
             .alternatives
             .map(|count| TokenOdds::of(logits, token, count));
         self.waiting.add_token(token, odds.transpose()?);
-        self.emit(pieces, events);
+        self.emit(pieces, events)?;
         let finish = ending.map(|ending| match ending {
             Ending::Finished => Finish::EndToken,
             Ending::StopString(_) => Finish::StopString,
@@ -133,20 +134,22 @@ impl Responder for ChatResponder {
         Ok(Step { token, finish })
     }
 
-    fn finish(&mut self, done: &mut Done, events: &mut Vec<Event>) -> Option<Vec<Token>> {
+    fn finish(&mut self, done: &mut Done, events: &mut Vec<Event>) -> Result<Option<Vec<Token>>> {
         let mut pieces = Vec::new();
         let lost_call = self.steering.finish(&mut |part| pieces.push(piece(part)));
         let is_whole = matches!(done.finish, Finish::EndToken | Finish::ToolCalls);
         done.cut_off = lost_call || (self.has_form && !is_whole);
-        self.emit(pieces, events);
+        self.emit(pieces, events)?;
         done.seed = self.steering.sampler().seed();
         done.reasoning_tokens = self.steering.reasoning_tokens();
         done.dropped_messages = self.dropped_messages;
         self.store(done);
         done.cache_error = reported(self.cache_error.take());
 
-        let turn = self.turn.take()?;
-        let reply = self.record.message();
+        let Some(mut turn) = self.turn.take() else {
+            return Ok(None);
+        };
+        let reply = self.record.message()?;
         let (is_kept, goes_on) = match done.finish {
             Finish::Failed => (false, false),
             Finish::Cancelled => (
@@ -156,11 +159,11 @@ impl Responder for ChatResponder {
             _ => (!self.sampled.is_empty(), true),
         };
         if !is_kept {
-            return None;
+            return Ok(None);
         }
         let follow_up = goes_on.then(|| turn.follow_up(&reply, &self.sampled));
-        turn.commit(reply);
-        follow_up.flatten()
+        turn.commit(reply)?;
+        Ok(follow_up.flatten())
     }
 }
 
@@ -175,7 +178,7 @@ pub(super) fn replay(
     dropped_messages: usize,
     key: AnswerKey,
     cache_error: Option<Error>,
-) -> Reply {
+) -> Result<Reply> {
     let has_calls = record
         .pieces
         .iter()
@@ -198,5 +201,5 @@ pub(super) fn replay(
         ..Done::default()
     };
     let events = record.pieces.iter().map(Piece::event);
-    Reply::replay(events.chain([Event::Done(done)]).collect())
+    try_collect(events.chain([Event::Done(done)]).map(Ok), "a cached answer").map(Reply::replay)
 }

@@ -9,10 +9,11 @@ use twox_hash::XxHash3_128;
 use super::Conversation;
 use super::conversation::to_json;
 use super::request::MAX_JSON_BYTES;
-use super::turn::State;
-use crate::error::{Error, Result, ensure, error, try_filled};
+use crate::error::{
+    Error, Result, TryClone, ensure, error, ok_unless_starved, try_collect, try_filled,
+};
 use crate::os::{AtomicFile, lock};
-use crate::text::{Message, check_json_size};
+use crate::text::{Message, check_json_size, json};
 
 const MAGIC: [u8; 8] = *b"QUIPUMSG";
 const FORMAT_VERSION: u32 = 1;
@@ -63,13 +64,8 @@ impl Conversation {
     }
 
     fn write(&self, out: &mut impl Write) -> Result<()> {
-        let State {
-            chat,
-            messages,
-            last,
-            ..
-        } = self.snapshot();
-        let json = to_json(&messages);
+        let state = self.snapshot();
+        let json = to_json(&state.messages)?;
         check_len(json.len() as u64)?;
         check_json_size([json.as_bytes()], "the messages")?;
         let parts: [&[u8]; 5] = [
@@ -80,16 +76,18 @@ impl Conversation {
             &XxHash3_128::oneshot(json.as_bytes()).to_le_bytes(),
         ];
         let written = parts.iter().try_for_each(|part| out.write_all(part));
-        written.map_err(|cause| error!(Io, "cannot save the conversation: {cause}"))?;
+        written.map_err(|cause| Error::of_io(&cause).about("cannot save the conversation"))?;
 
-        let (mut settings, checkpoints) = match last {
-            Some(last) => (last.settings, last.checkpoints),
-            None => (chat.defaults.as_ref().clone(), Vec::new()),
-        };
+        let (chat, mut settings) = (&state.chat, state.last_settings().try_clone()?);
+        let checkpoints = state
+            .last
+            .as_ref()
+            .map_or(&[][..], |last| &last.checkpoints);
         settings.prompt.continue_last = false;
         // Messages that make no prompt, or too long a one, are still worth saving.
-        let tokens = chat.layout(&settings)?.ahead(&messages).unwrap_or_default();
-        chat.engine.save_prefix(&tokens, &checkpoints, out)?;
+        let tokens = ok_unless_starved(chat.layout(&settings)?.ahead(&state.messages))?;
+        chat.engine
+            .save_prefix(&tokens.unwrap_or_default(), checkpoints, out)?;
         Ok(())
     }
 
@@ -148,9 +146,11 @@ fn read_messages(input: &mut impl Read) -> Result<Vec<Message>> {
         "the saved messages are damaged"
     );
     check_json_size([&json[..]], "the saved messages")?;
-    let items: Vec<serde_json::Value> = serde_json::from_slice(&json)
-        .map_err(|cause| error!(Malformed, "the saved messages cannot be read: {cause}"))?;
-    items.iter().map(Message::from_json).collect()
+    let wrong = |cause| error!(Malformed, "the saved messages cannot be read: {cause}");
+    let items = json::parse(&json, wrong)?;
+    let items =
+        (items.as_array()).ok_or_else(|| error!(Malformed, "the saved messages are not a list"))?;
+    try_collect(items.iter().map(Message::from_json), "the saved messages")
 }
 
 fn check_len(len: u64) -> Result<()> {

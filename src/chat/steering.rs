@@ -14,7 +14,7 @@ mod values;
 use self::output::Output;
 use super::compiled::Compiled;
 use crate::Token;
-use crate::error::{Result, error};
+use crate::error::{Result, TryClone, error};
 use crate::sample::{Constraint, Sampler};
 use crate::text::reply::{Effect, Opening, Parser, Place, ReplyFormat};
 use crate::text::{Detokenizer, EncodeOptions, Part, Prompt, Tokenizer, Tool};
@@ -37,12 +37,28 @@ pub(crate) enum ToolChoice {
     Named(String),
 }
 
+impl TryClone for ToolChoice {
+    fn try_clone(&self) -> Result<Self> {
+        match self {
+            Self::Named(name) => name.try_clone().map(Self::Named),
+            small => Ok(small.clone()),
+        }
+    }
+}
+
 /// All that a grammar of calls is made from.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct Calls {
     format: &'static str,
     tools: Vec<Tool>,
     several: bool,
+}
+
+impl TryClone for Calls {
+    fn try_clone(&self) -> Result<Self> {
+        let tools = self.tools.try_clone()?;
+        Ok(Self { tools, ..*self })
+    }
 }
 
 #[derive(Default)]
@@ -115,7 +131,7 @@ impl Steering {
         let calls = (must_call || (may_call && enforces)).then(|| {
             let key = Calls {
                 format: format.calls.name,
-                tools: tools.clone(),
+                tools: tools.try_clone()?,
                 several,
             };
             let compile = || grammar::calls(tokenizer, format.calls, &tools, several);

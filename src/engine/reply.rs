@@ -105,7 +105,11 @@ impl Reply {
     /// A reply that is already whole. The last event must be [`Event::Done`].
     pub(crate) fn replay(events: Vec<Event>) -> Self {
         let channel = Arc::new(Channel::default());
-        channel.send(events);
+        *lock(&channel.queue) = Queue {
+            events: events.into(),
+            ended: true,
+            ..Queue::default()
+        };
         Self {
             channel,
             engine: None,

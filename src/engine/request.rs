@@ -141,12 +141,12 @@ pub(crate) struct Step {
 pub(crate) trait Responder: Send {
     fn respond(&mut self, logits: &[f32], events: &mut Vec<Event>) -> Result<Step>;
 
-    /// Comes exactly once, before `done` can be pulled.
+    /// Comes exactly once, before `done` can be pulled. An error makes the reply a failed one.
     ///
     /// It may give a prompt that the next request is expected to start with. Unless the reply was
     /// cancelled or failed, that is computed when nothing else runs, or once such a request has come.
     /// A token-level call, a trim or a cancel ends that work.
-    fn finish(&mut self, done: &mut Done, events: &mut Vec<Event>) -> Option<Vec<Token>>;
+    fn finish(&mut self, done: &mut Done, events: &mut Vec<Event>) -> Result<Option<Vec<Token>>>;
 }
 
 /// The responder of a plain [`Request`].
@@ -184,7 +184,7 @@ impl Responder for Continuation {
         Ok(Step { token, finish })
     }
 
-    fn finish(&mut self, done: &mut Done, events: &mut Vec<Event>) -> Option<Vec<Token>> {
+    fn finish(&mut self, done: &mut Done, events: &mut Vec<Event>) -> Result<Option<Vec<Token>>> {
         if self.stop.matched().is_none() {
             self.unsent.text.push_str(self.stop.finish());
             self.unsent.text.push_str(self.detokenizer.finish());
@@ -193,6 +193,6 @@ impl Responder for Continuation {
             events.push(Event::Text(mem::take(&mut self.unsent)));
         }
         (done.seed, done.cut_off) = (self.sampler.seed(), !self.sampler.is_complete());
-        None
+        Ok(None)
     }
 }

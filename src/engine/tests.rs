@@ -61,8 +61,8 @@ impl<F: FnOnce() -> Option<Vec<Token>> + Send> Responder for Script<F> {
         })
     }
 
-    fn finish(&mut self, _: &mut Done, _: &mut Vec<Event>) -> Option<Vec<Token>> {
-        self.finish.take().expect("it finishes only once")()
+    fn finish(&mut self, _: &mut Done, _: &mut Vec<Event>) -> Result<Option<Vec<Token>>> {
+        Ok(self.finish.take().expect("it finishes only once")())
     }
 }
 

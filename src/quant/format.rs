@@ -72,8 +72,11 @@ pub trait Format {
     const PARTS: usize = Self::TYPE.block_len() / 32;
     const STEP_BYTES: usize = 8 / Self::PARTS * Self::BYTES;
 
-    /// The codes of the block's `part`th 32 values.
-    fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints;
+    /// The codes of the block's `part`th 32 values. A format has this or [`Format::packed_codes`].
+    #[inline(always)]
+    fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
+        Self::packed_codes((s, block), part)
+    }
 
     /// [`Format::codes`] of a format that is [`Format::PACKED`], for any number of blocks at once.
     fn packed_codes<R: Runs>(_runs: R, _part: usize) -> R::Bytes {
@@ -117,6 +120,7 @@ pub trait Format {
     }
 }
 
+/// How the instruction sets, which know no formats, unpack one.
 impl<F: Format> Packed for F {
     #[inline(always)]
     fn unpack<R: Runs>(runs: R, part: usize) -> R::Bytes {

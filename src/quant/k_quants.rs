@@ -44,10 +44,6 @@ impl Format for Q2K {
     type Shape = Nested<16, 15, MINS>;
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
-        Self::packed_codes((s, block), part)
-    }
-    #[inline(always)]
     fn packed_codes<R: Runs>(runs: R, part: usize) -> R::Bytes {
         bit_pairs(runs, 16, part, 0)
     }
@@ -79,10 +75,6 @@ impl Format for Q3K {
     const BIAS: u8 = 4;
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
-        Self::packed_codes((s, block), part)
-    }
-    #[inline(always)]
     fn packed_codes<R: Runs>(runs: R, part: usize) -> R::Bytes {
         runs.or(bit_pairs(runs, 32, part, 0), runs.field(0, part, 1, 2))
     }
@@ -113,10 +105,6 @@ impl Format for Q4K {
     type Shape = Nested<32, 15, MINS>;
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
-        Self::packed_codes((s, block), part)
-    }
-    #[inline(always)]
     fn packed_codes<R: Runs>(runs: R, part: usize) -> R::Bytes {
         nibbles(runs, 16, part)
     }
@@ -141,10 +129,6 @@ impl Format for Q5K {
     type Shape = Nested<32, 31, MINS>;
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
-        Self::packed_codes((s, block), part)
-    }
-    #[inline(always)]
     fn packed_codes<R: Runs>(runs: R, part: usize) -> R::Bytes {
         runs.or(nibbles(runs, 48, part), runs.field(16, part, 1, 4))
     }
@@ -164,10 +148,6 @@ impl Format for Q6K {
     type Shape = Nested<16, 63>;
     const BIAS: u8 = 32;
 
-    #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
-        Self::packed_codes((s, block), part)
-    }
     #[inline(always)]
     fn packed_codes<R: Runs>(runs: R, part: usize) -> R::Bytes {
         let low = runs.field(part / 4 * 64 + part % 2 * 32, part / 2 % 2 * 4, 4, 0);

@@ -60,10 +60,6 @@ impl Format for Tq2 {
     const BIAS: u8 = 1;
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], part: usize) -> S::Ints {
-        Self::packed_codes((s, block), part)
-    }
-    #[inline(always)]
     fn packed_codes<R: Runs>(runs: R, part: usize) -> R::Bytes {
         bit_pairs(runs, 0, part, 0)
     }

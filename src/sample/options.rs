@@ -1,7 +1,7 @@
 //! A sampler's settings: their defaults, their ranges, and those that a model's file recommends.
 
 use crate::Token;
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Error, Result, TryClone, ensure, error, try_copy};
 use crate::gguf::Metadata;
 
 const MAX_BREAKERS: usize = 64;
@@ -270,6 +270,16 @@ impl SamplerOptions {
         } else {
             0
         }
+    }
+}
+
+impl TryClone for SamplerOptions {
+    fn try_clone(&self) -> Result<Self> {
+        Ok(Self {
+            dry_breakers: self.dry_breakers.try_clone()?,
+            logit_bias: try_copy(&self.logit_bias, "the logit bias")?,
+            ..*self
+        })
     }
 }
 

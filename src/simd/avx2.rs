@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use super::avx512::Zmm;
-use super::intrinsics::{load_ops, register_ops, store_ops};
+use super::intrinsics::{barriers, load_ops, register_ops, store_ops};
 use super::ops::{BIT_OF_BYTE, dot_each_row};
 use super::x86_tile::ByteProducts;
 use super::{Lanes, Packed, PackedJob, Simd, Tile, unroll};
@@ -410,21 +410,8 @@ impl<const LEVEL: u8> ByteProducts for X86<LEVEL> {
     }
 }
 
-/// Declares functions that return their argument, and differ in what the compiler may move past them.
-macro_rules! barriers {
-    ($($(#[$doc:meta])* $name:ident: $($option:ident)*;)*) => {$(
-        $(#[$doc])*
-        #[inline]
-        #[target_feature(enable = "avx")]
-        fn $name(mut value: __m256i) -> __m256i {
-            // SAFETY: the assembly is a comment.
-            unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) value, options(nostack, preserves_flags, $($option),*)) };
-            value
-        }
-    )*};
-}
-
 barriers! {
+    "avx", __m256i, ymm_reg;
     /// Hides how the value was made.
     opaque: pure nomem;
     /// Also has it computed by this point.

@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use super::Lanes;
 use super::avx2::{AVX512, AVX512_VNNI, X86};
-use super::intrinsics::{load_ops, register_ops, store_ops};
+use super::intrinsics::{barriers, load_ops, register_ops, store_ops};
 use super::x86_tile::ByteProducts;
 
 /// Proof that the processor has AVX-512 F, BW, DQ and VL, and VNNI if so marked.
@@ -80,10 +80,7 @@ impl<const VNNI: bool> ByteProducts for Zmm<VNNI> {
     }
 }
 
-#[inline]
-#[target_feature(enable = "avx512f")]
-fn settle(mut value: __m512i) -> __m512i {
-    // SAFETY: the assembly is a comment.
-    unsafe { std::arch::asm!("/* {} */", inout(zmm_reg) value, options(nostack, preserves_flags)) };
-    value
+barriers! {
+    "avx512f", __m512i, zmm_reg;
+    settle: ;
 }

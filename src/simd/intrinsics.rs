@@ -39,3 +39,21 @@ macro_rules! store_ops {
 }
 
 pub(super) use {load_ops, register_ops, store_ops};
+
+/// Declares functions that return their argument, and differ in what the compiler may move past them.
+#[cfg(target_arch = "x86_64")]
+macro_rules! barriers {
+    ($feature:literal, $vector:ty, $register:ident; $($(#[$doc:meta])* $name:ident: $($option:ident)*;)*) => {$(
+        $(#[$doc])*
+        #[inline]
+        #[target_feature(enable = $feature)]
+        fn $name(mut value: $vector) -> $vector {
+            // SAFETY: the assembly is a comment.
+            unsafe { std::arch::asm!("/* {} */", inout($register) value, options(nostack, preserves_flags, $($option),*)) };
+            value
+        }
+    )*};
+}
+
+#[cfg(target_arch = "x86_64")]
+pub(super) use barriers;

@@ -5,7 +5,7 @@
 use std::arch::x86_64::*;
 
 use super::avx512::Zmm;
-use super::intrinsics::{load_ops, register_ops};
+use super::intrinsics::{barriers, load_ops, register_ops};
 use super::{Lanes, Packed, PackedJob, Runs, unroll};
 
 /// One block of a row, and of the row four after it.
@@ -124,13 +124,8 @@ impl Zmm<true> {
     }
 }
 
-/// Hides how the value was made. The compiler would split a shuffle or a sum that it can read.
-#[inline]
-#[target_feature(enable = "avx512f")]
-fn opaque(mut value: __m512i) -> __m512i {
-    // SAFETY: the assembly is a comment.
-    unsafe {
-        std::arch::asm!("/* {} */", inout(zmm_reg) value, options(pure, nomem, nostack, preserves_flags))
-    };
-    value
+barriers! {
+    "avx512f", __m512i, zmm_reg;
+    /// Hides how the value was made. The compiler would split a shuffle or a sum that it can read.
+    opaque: pure nomem;
 }

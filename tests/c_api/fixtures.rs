@@ -101,6 +101,23 @@ pub fn folder() -> TempDir {
     folder
 }
 
+/// Also a model and an adapter whose keys, vocabulary and tensors are each a large allocation.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+pub fn with_large_files() -> TempDir {
+    let large = TinyModel {
+        layers: 1,
+        feed_forward: 24_576,
+        vocabulary: 90_000,
+        tied: true,
+        ..TinyModel::default()
+    };
+    let large = large.with_key("general.description", "a".repeat(400_000).as_str());
+    let folder = folder();
+    large.write(folder.path().join("large.gguf"));
+    fs::write(folder.path().join("large-adapter.gguf"), large.adapter(1)).unwrap();
+    folder
+}
+
 /// A model in each format. Where its blocks allow, rows end within a step of the kernels.
 pub fn formats() -> TempDir {
     let folder = tempfile::tempdir().unwrap();

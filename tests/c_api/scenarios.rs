@@ -48,6 +48,12 @@ macro_rules! scenarios {
     )+};
 }
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[test]
+fn failing_allocations() {
+    check_in(fixtures::with_large_files, "failing_allocations");
+}
+
 #[test]
 fn every_kernel() {
     check_in(fixtures::formats, "every_kernel");
@@ -58,7 +64,8 @@ scenarios! { on_a_gpu, failing_drivers }
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 scenarios! {
-    failing_threads, failing_reads, failing_writes, failing_allocations, failing_answer_cache,
+    failing_threads, failing_reads, failing_writes, failing_answer_cache,
+    failing_prompts, failing_requests, failing_conversations, failing_templates_and_grammars,
     dying_in_a_write, a_thousand_visits, good_guest,
 }
 

@@ -166,7 +166,7 @@ fn an_answer_can_be_bypassed_refreshed_regenerated_or_deleted() {
     let conversation = start(&engine, &cached_in(&cache));
     let hit = hear(conversation.send_json(&asking("hi", unseeded("normal"))));
     assert_eq!(
-        (&hit.text, &conversation.history()[1].content),
+        (&hit.text, &conversation.history().unwrap()[1].content),
         (&refreshed, &refreshed)
     );
     let again = hear(conversation.regenerate(None));
@@ -195,7 +195,7 @@ fn equal_histories_have_equal_keys_however_they_were_sampled() {
             .len(),
         5
     );
-    typed.set_history(sampled.history()).unwrap();
+    typed.set_history(sampled.history().unwrap()).unwrap();
     let [first, second] = [sampled, typed].map(|conversation| hear(conversation.send("more")));
     assert!(second.done.from_answer_cache && second.done.answer_key == first.done.answer_key);
 }

@@ -47,7 +47,7 @@ fn each_reply_continues_the_rendered_history() {
         history.push(Message::new("user", text));
         assert_eq!(heard.text, expected_reply(history));
         history.push(Message::new("assistant", heard.text));
-        assert_eq!(conversation.history(), *history);
+        assert_eq!(conversation.history().unwrap(), *history);
     };
     for text in ["hello", "a NUL \0 and 👩‍👩‍👧", "third"] {
         check(&mut history, text, hear(conversation.send(text)));
@@ -59,9 +59,9 @@ fn each_reply_continues_the_rendered_history() {
     fails_with(conversation.respond(), &["no new message"]);
     fails_with(conversation.add_message(Message::new("", "x")), &["role"]);
 
-    let json = conversation.history_json();
+    let json = conversation.history_json().unwrap();
     conversation.clear().unwrap();
-    assert_eq!(conversation.history(), history[..1]);
+    assert_eq!(conversation.history().unwrap(), history[..1]);
     fails_with(conversation.regenerate(None), &["no reply"]);
     conversation.set_history_json(&json).unwrap();
     options.system = Some("Be long.".into());
@@ -82,7 +82,7 @@ fn regenerating_takes_a_new_seed_unless_one_is_given() {
     assert!(first.text != second.text && second.text != third.text);
     assert_eq!(third.done.generated_tokens, 30);
     assert_eq!(
-        conversation.history()[1..],
+        conversation.history().unwrap()[1..],
         [Message::new("assistant", third.text)]
     );
     assert_eq!(hear(conversation.regenerate(Some(7))).text, first.text);
@@ -169,7 +169,7 @@ fn a_tool_round_trip_keeps_quoted_markers_as_text() {
         fails_with(conversation.add_tool_result("other", text), &["other"]);
         conversation.add_tool_result(&call.id, text).unwrap();
         fails_with(conversation.add_tool_result(&call.id, text), &[&call.id]);
-        let (history, tools) = (conversation.history_json(), note_tool(NOTE));
+        let (history, tools) = (conversation.history_json().unwrap(), note_tool(NOTE));
         let prompt = chat
             .prompt(&format!(r#"{{"messages": {history}, "tools": {tools}}}"#))
             .unwrap();
@@ -206,7 +206,7 @@ fn reasoning_is_kept_apart_and_has_a_budget() {
         (&*heard.reasoning, &*heard.text),
         ("Let me see", "Yes indeed")
     );
-    let kept = conversation.history().remove(1);
+    let kept = conversation.history().unwrap().remove(1);
     assert_eq!(
         (kept.reasoning, kept.content),
         (heard.reasoning, heard.text)
@@ -230,7 +230,7 @@ fn a_given_start_of_a_reply_is_continued() {
     );
     assert_eq!(hear(conversation.regenerate(None)).text, rest);
     assert_eq!(
-        conversation.history()[1..],
+        conversation.history().unwrap()[1..],
         [Message::new("assistant", format!("Well{rest}"))]
     );
 }
@@ -274,7 +274,7 @@ fn conversations_on_many_threads_give_their_lone_results() {
                     let heard = hear(conversation.send(&format!("{index} {turn}")));
                     assert_eq!(
                         heard.text,
-                        expected_reply(&conversation.history()[..=2 * turn])
+                        expected_reply(&conversation.history().unwrap()[..=2 * turn])
                     );
                 }
             });
@@ -290,7 +290,7 @@ fn a_failed_turn_leaves_the_history_as_it_was() {
     options.template = Some(format!("{refusal}{CHAT_TEMPLATE}"));
     let conversation = start(&tiny_engine(), &options);
     hear(conversation.send("hi"));
-    let before = conversation.history();
+    let before = conversation.history().unwrap();
     fails_with(conversation.send("no"), &["refused"]);
     fails_with(conversation.edit(0, "no"), &["refused"]);
     fails_with(conversation.send_json("{"), &["line 1"]);
@@ -300,7 +300,7 @@ fn a_failed_turn_leaves_the_history_as_it_was() {
     let heard = hear(conversation.send_json(&asking("go", impossible)));
     assert_eq!((&*heard.text, heard.done.finish), ("X", Finish::Failed));
     assert!(heard.done.error.is_some());
-    assert_eq!(conversation.history(), before);
+    assert_eq!(conversation.history().unwrap(), before);
     assert_eq!(hear(conversation.regenerate(None)).text, before[1].content);
 }
 
@@ -334,7 +334,7 @@ fn a_cancelled_turn_ends_once_and_keeps_only_what_was_said() {
         let rest = hear(Ok(reply));
         assert_eq!(rest.done.finish, Finish::Cancelled);
         assert_eq!(
-            conversation.history()[1].content,
+            conversation.history().unwrap()[1].content,
             first.unwrap() + &rest.text
         );
 
@@ -355,7 +355,7 @@ fn the_history_has_only_the_roles_of_a_request() {
     conversation.add_message(rules).unwrap();
     conversation.clear().unwrap();
     assert_eq!(
-        conversation.history(),
+        conversation.history().unwrap(),
         [Message::new("system", "Be brief.")]
     );
 }
@@ -400,6 +400,6 @@ fn a_given_start_of_the_reasoning_is_continued_with_its_space() {
     ]);
     let request = json!({"messages": messages, "continue_final_message": true});
     hear(conversation.send_json(&request.to_string()));
-    let kept = conversation.history().remove(1);
+    let kept = conversation.history().unwrap().remove(1);
     assert_eq!((&*kept.reasoning, &*kept.content), ("Let me", "Yes"));
 }

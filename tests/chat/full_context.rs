@@ -43,7 +43,7 @@ fn whole_old_turns_are_dropped_and_the_system_prompt_stays() {
     for turn in 0..40 {
         let heard = hear(conversation.send(&turn.to_string()));
         let dropped = heard.done.dropped_messages;
-        let mut history = conversation.history();
+        let mut history = conversation.history().unwrap();
         assert_eq!(
             (history.len(), heard.done.finish),
             (3 + 2 * turn, Finish::MaxTokens)
@@ -108,7 +108,7 @@ fn a_reply_that_fills_the_context_ends_or_shifts() {
             heard.done.dropped_tokens > 0,
             policy == ContextPolicy::Shift
         );
-        assert_eq!(conversation.history()[2].content, heard.text);
+        assert_eq!(conversation.history().unwrap()[2].content, heard.text);
         if policy != ContextPolicy::Fail {
             assert_eq!(hear(conversation.send("more")).done.dropped_messages, 2);
         }

@@ -77,7 +77,11 @@ fn a_larger_model_makes_a_tool_round_trip() {
         .add_tool_result(&call.id, r#"{"celsius": 23, "sky": "sunny"}"#)
         .unwrap();
     let answer = hear(conversation.respond());
-    println!("{}\n{:?}", conversation.history_json(), answer.done);
+    println!(
+        "{}\n{:?}",
+        conversation.history_json().unwrap(),
+        answer.done
+    );
     assert!(
         answer.calls.is_empty() && answer.text.contains("23"),
         "{answer:?}"

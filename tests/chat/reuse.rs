@@ -22,7 +22,12 @@ fn prompt_len(engine: &Engine, options: &ChatOptions, text: &str) -> usize {
 
 /// The last reply, as a new engine gives it to a request with the same messages.
 fn from_scratch(conversation: &Conversation, engine: &Engine, options: &ChatOptions) -> String {
-    let mut messages: Vec<_> = conversation.history().iter().map(|m| m.to_json()).collect();
+    let mut messages: Vec<_> = conversation
+        .history()
+        .unwrap()
+        .iter()
+        .map(|m| m.to_json())
+        .collect();
     messages.pop();
     let chat = Chat::new(&context_for(engine.model(), 2048).engine(), options).unwrap();
     hear(chat.complete(&json!({"messages": messages}).to_string())).text

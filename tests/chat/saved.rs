@@ -22,7 +22,7 @@ fn a_restored_conversation_goes_on_as_the_first_would() {
             hear(original.send(text));
         }
         original.save(&path).unwrap();
-        let (bytes, history) = (original.save_to_vec().unwrap(), original.history());
+        let (bytes, history) = (original.save_to_vec().unwrap(), original.history().unwrap());
         let expected = hear(original.send("three"));
 
         let [from_file, from_buffer] = [new(), new()];
@@ -39,7 +39,7 @@ fn a_restored_conversation_goes_on_as_the_first_would() {
                 (4, None),
                 "{family}"
             );
-            assert_eq!(copy.history(), history);
+            assert_eq!(copy.history().unwrap(), history);
             let heard = hear(copy.send("three"));
             assert_eq!(heard.text, expected.text, "{family}");
             assert_eq!(
@@ -65,7 +65,7 @@ fn another_model_restores_by_recomputing_and_says_so() {
         .unwrap();
     assert_eq!((restored.messages, restored.cached_tokens), (2, 0));
     assert!(restored.recompute_reason.unwrap().contains("model"));
-    typed.set_history(original.history()).unwrap();
+    typed.set_history(original.history().unwrap()).unwrap();
     let heard = hear(copy.send("two"));
     assert_eq!(
         (heard.text, heard.done.reused_tokens),
@@ -78,7 +78,7 @@ fn damaged_messages_are_refused_and_a_damaged_state_is_recomputed() {
     let original = start(&tiny_engine(), &greedy());
     hear(original.send("one"));
     let bytes = original.save_to_vec().unwrap();
-    let messages_end = 20 + original.history_json().len() + 16;
+    let messages_end = 20 + original.history_json().unwrap().len() + 16;
     let copy = start(&tiny_engine(), &greedy());
     for place in (0..messages_end + 40).chain([bytes.len() / 2, bytes.len() - 1]) {
         let mut flipped = bytes.clone();

@@ -97,7 +97,7 @@ fn a_saved_conversation_has_its_messages() {
         let is_ours = version == env!("CARGO_PKG_VERSION");
         assert_eq!(found.cached_tokens > 0, is_ours, "{found:?}");
         assert!(is_ours || found.recompute_reason.unwrap().contains(version));
-        let history: Value = serde_json::from_str(&restored.history_json()).unwrap();
+        let history: Value = serde_json::from_str(&restored.history_json().unwrap()).unwrap();
         let expected = json!([
             {"role": "user", "content": QUESTION},
             {"role": "assistant", "content": ANSWER},

@@ -6,7 +6,7 @@ use quipu::{
     Chat, ChatOptions, ChatTemplate, Context, ContextOptions, EncodeOptions, Grammar, Message,
     SplitOptions, TensorType, Tool,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::common::TinyModel;
 use crate::fixture::Fixture;
@@ -73,24 +73,39 @@ fn tokenizing() -> Vec<Work> {
     all
 }
 
-fn parsing_calls() -> [Work; 4] {
-    [
+fn parsing_calls() -> Vec<Work> {
+    let code = |len| json!({"text": text_of("etaoinshr  \"\n\\etaoinshr(){}>", len)});
+    let objects = |len| json!({"rows": vec![json!({"a": [1]}); len / 10]});
+    let arguments = |len| Value::from(members(len / 20, json!({})));
+    let kinds = [
+        ("code", code as fn(usize) -> Value),
+        ("small objects", objects),
+        ("many arguments", arguments),
+    ];
+    let notations = [
         ("JSON", 12),
         ("Python", 6),
         ("Gemma's notation", 5),
         ("tags", 11),
-    ]
-    .map(|(notation, format)| {
-        let style = ReplyStyle::numbered([format, 0, 0]);
-        work(
-            format!("parse two streamed calls of code, {notation}: bytes"),
-            5_000,
-            move |len| {
-                let arguments = json!({"text": text_of("etaoinshr  \"\n\\etaoinshr(){}>", len)});
-                reply(style, style.example("f", arguments.as_object().unwrap()), 2)
-            },
-        )
-    })
+    ];
+    let mut all = Vec::new();
+    for (kind, arguments) in kinds {
+        all.extend(notations.map(|(notation, format)| {
+            let style = ReplyStyle::numbered([format, 0, 0]);
+            work(
+                format!("parse two streamed calls of {kind}, {notation}: bytes"),
+                5_000,
+                move |len| {
+                    reply(
+                        style,
+                        style.example("f", arguments(len).as_object().unwrap()),
+                        2,
+                    )
+                },
+            )
+        }));
+    }
+    all
 }
 
 fn turns(count: usize) -> Vec<Message> {

@@ -17,8 +17,9 @@ use serde::Serialize;
 
 pub(crate) use self::record::{Piece, Record, Span, key_of};
 use crate::engine::AnswerKey;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, try_collect, try_format, try_join};
 use crate::os::lock;
+use crate::text::json;
 
 /// Room for the empty tables and a few answers.
 const SMALLEST_CAP: u64 = 64 << 10;
@@ -158,13 +159,17 @@ impl AnswerCache {
 
     /// At most `limit` answers, from the newest, after skipping `offset`.
     pub fn list(&self, offset: usize, limit: usize) -> Result<Vec<CachedAnswer>> {
-        self.with_store(|store| store.list(offset, limit)?.into_iter().map(listed).collect())
+        self.with_store(|store| {
+            try_collect(
+                store.list(offset, limit)?.into_iter().map(listed),
+                "the list of answers",
+            )
+        })
     }
 
     /// [`Self::list`] as a JSON array of objects.
     pub fn list_json(&self, offset: usize, limit: usize) -> Result<String> {
-        serde_json::to_string(&self.list(offset, limit)?)
-            .map_err(|cause| error!(Internal, "{cause}"))
+        try_format!("{}", json::written(&self.list(offset, limit)?))
     }
 
     /// Deletes an answer, and says whether it was there.
@@ -199,7 +204,7 @@ impl AnswerCache {
         question: &str,
         record: &Record,
     ) -> Result<()> {
-        let labels = [model, question].map(|text| &text[..text.floor_char_boundary(LABEL_BYTES)]);
+        let labels = [model, question].map(label);
         let record = record.encode()?;
         self.with_store(|store| store.insert(key, labels, &record))
     }
@@ -220,16 +225,20 @@ impl fmt::Debug for AnswerCache {
     }
 }
 
+pub(super) fn label(text: &str) -> &str {
+    &text[..text.floor_char_boundary(LABEL_BYTES)]
+}
+
 fn listed(entry: Entry) -> Result<CachedAnswer> {
-    let message = Record::decode(&entry.record)?.message();
+    let message = Record::decode(&entry.record)?.message()?;
     let text = Some(message.content).filter(|text| !text.is_empty());
     let calls = message.tool_calls.iter();
-    let calls = calls.map(|call| format!("{}({})", call.name, call.arguments));
+    let calls = calls.map(|call| try_format!("{}({})", call.name, call.arguments));
     Ok(CachedAnswer {
         key: entry.key.to_string(),
         model: entry.model,
         question: entry.question,
-        answer: text.into_iter().chain(calls).collect::<Vec<_>>().join("\n"),
+        answer: try_join(text.map(Ok).into_iter().chain(calls), "\n")?,
         bytes: entry.record.len() as u64,
         hits: entry.hits,
         created: entry.created,
@@ -257,5 +266,5 @@ pub fn find_answer(cache: &AnswerCache, question: &str) -> Result<Option<String>
         return Ok(None);
     };
     cache.count_hit(&key)?;
-    Ok(Some(record.message().content))
+    Ok(Some(record.message()?.content))
 }

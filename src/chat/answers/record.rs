@@ -5,9 +5,9 @@ use sha2::{Digest, Sha256};
 
 use crate::Token;
 use crate::engine::{AnswerKey, Event, Text, TokenOdds};
-use crate::error::{Result, error};
+use crate::error::{Result, error, try_append, try_format, try_push, try_string};
 use crate::sample::LogProbability;
-use crate::text::{Message, ToolCall};
+use crate::text::{Message, ToolCall, json};
 
 /// A cryptographic hash, so that no user can word a question to get another's answer.
 pub(crate) fn key_of(parts: &[&[u8]]) -> AnswerKey {
@@ -99,24 +99,27 @@ pub(crate) struct Record {
 
 impl Record {
     /// What a client that joins the events would send back as the assistant's turn.
-    pub fn message(&self) -> Message {
+    pub fn message(&self) -> Result<Message> {
         let mut message = Message::new("assistant", "");
         for piece in &self.pieces {
             match piece {
-                Piece::Text(Span(text, ..)) => message.content += text,
-                Piece::Reasoning(Span(text, ..)) => message.reasoning += text,
+                Piece::Text(Span(text, ..)) => try_append(&mut message.content, &[text])?,
+                Piece::Reasoning(Span(text, ..)) => try_append(&mut message.reasoning, &[text])?,
                 Piece::Call {
                     id,
                     name,
                     arguments,
-                } => message.tool_calls.push(ToolCall::new(id, name, arguments)),
+                } => {
+                    let call = ToolCall::new(id, name, try_string(arguments)?);
+                    try_push(&mut message.tool_calls, call, "the reply's calls")?;
+                }
             }
         }
-        message
+        Ok(message)
     }
 
     pub(super) fn encode(&self) -> Result<Vec<u8>> {
-        serde_json::to_vec(self).map_err(|cause| error!(Internal, "{cause}"))
+        try_format!("{}", json::written(self)).map(String::into_bytes)
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Result<Self> {

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, TryClone, error, excerpt, try_collect, try_string};
 
 pub(super) struct Field<'a> {
     pub path: String,
@@ -20,6 +20,7 @@ impl<'a> Field<'a> {
             Value::Null => "missing".into(),
             Value::Array(_) => "an array".into(),
             Value::Object(_) => "an object".into(),
+            Value::String(text) => Value::from(excerpt(text)).to_string(),
             plain => plain.to_string(),
         };
         let path = &self.path;
@@ -48,7 +49,7 @@ impl<'a> Field<'a> {
         let items = self.value.as_array();
         let items = items.ok_or_else(|| self.must_be("an array"))?.iter();
         let read = |(index, item)| read(Self::new(format!("{}[{index}]", self.path), item));
-        items.enumerate().map(read).collect()
+        try_collect(items.enumerate().map(read), &self.path)
     }
 
     pub fn text(&self) -> Result<&'a str> {
@@ -58,8 +59,8 @@ impl<'a> Field<'a> {
     /// A list of strings, or one string.
     pub fn texts(&self) -> Result<Vec<String>> {
         match self.value {
-            Value::String(text) => Ok(vec![text.clone()]),
-            _ => self.list(|item| item.text().map(String::from)),
+            Value::String(text) => Ok(vec![text.try_clone()?]),
+            _ => self.list(|item| try_string(item.text()?)),
         }
     }
 

@@ -10,9 +10,9 @@ use self::field::Field;
 use super::options::{CacheUse, ContextPolicy, Settings};
 use super::steering::ToolChoice;
 use crate::Token;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, TryClone, ensure, error, excerpt, try_format, try_string};
 use crate::sample::{Grammar, MAX_TOP_LOG_PROBABILITIES};
-use crate::text::{Message, Tokenizer, Tool, check_json_size};
+use crate::text::{Message, Tokenizer, Tool, check_json_size, json};
 
 pub(super) const MAX_JSON_BYTES: usize = 32 << 20;
 const MAX_CHOICES: u32 = 128;
@@ -55,8 +55,9 @@ fn parse(text: &str, subject: &str) -> Result<Value> {
         "{subject} has {len} bytes, and the limit is {MAX_JSON_BYTES}"
     );
     check_json_size([text.as_bytes()], subject)?;
-    serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|cause| error!(InvalidArgument, "{subject} is not valid JSON: {cause}"))
+    json::parse(text.as_bytes(), |cause| {
+        error!(InvalidArgument, "{subject} is not valid JSON: {cause}")
+    })
 }
 
 /// Reads a `messages` array by itself.
@@ -64,16 +65,28 @@ pub(super) fn parse_messages(text: &str) -> Result<Vec<Message>> {
     Field::new("messages", &parse(text, "messages")?).list(message)
 }
 
-/// A message as a request would give it, so that any history can be sent and restored as JSON.
-pub(super) fn checked_message(given: &Message) -> Result<Message> {
-    message(Field::new("message", &given.to_json()))
+/// Makes a message what a request would give, so that any history can be sent and restored as JSON.
+pub(super) fn check_message(given: &mut Message) -> Result<()> {
+    let nameless = given.tool_calls.iter().position(|it| it.name.is_empty());
+    if let Some(index) = nameless {
+        return Err(error!(
+            InvalidArgument,
+            "message: tool_calls[{index}].function.name is missing or empty"
+        ));
+    }
+    given.role = role(&Field::new("message.role", &excerpt(&given.role).into()))?;
+    Ok(())
+}
+
+fn role(field: &Field) -> Result<String> {
+    let roles = ["system", "user", "assistant", "tool"].map(|role| (role, role));
+    let roles = [&roles[..], &[("developer", "system")]].concat();
+    field.one_of(&roles).map(String::from)
 }
 
 fn message(field: Field) -> Result<Message> {
     let mut message = Message::from_json(field.value).map_err(|error| error.about(&field.path))?;
-    let roles = ["system", "user", "assistant", "tool"].map(|role| (role, role));
-    let roles = [&roles[..], &[("developer", "system")]].concat();
-    message.role = field.member("role").one_of(&roles)?.into();
+    message.role = role(&field.member("role"))?;
     Ok(message)
 }
 
@@ -90,12 +103,12 @@ impl Request {
         let mut request = Self {
             messages: Vec::new(),
             prompt: None,
-            settings: defaults.clone(),
+            settings: defaults.try_clone()?,
             choices: 1,
             grammar_field: None,
         };
         for (name, value) in Field::new("the request", &json).object()? {
-            let field = Field::new(name, value);
+            let field = Field::new(excerpt(name), value);
             if name == "prompt" && field.is_given() {
                 request.prompt = Some(prompt::read(&field, tokenizer, capacity)?);
                 continue;
@@ -109,7 +122,8 @@ impl Request {
             ensure!(
                 is_known || ignore_unknown,
                 InvalidArgument,
-                "the request has an unknown field, {name:.40?}"
+                "the request has an unknown field, {:?}",
+                field.path
             );
         }
         Ok(request)
@@ -154,11 +168,11 @@ impl Request {
             }
             "tool_choice" => settings.tool_choice = tool_choice(field)?,
             "parallel_tool_calls" => settings.single_call = !field.flag()?,
-            "chat_template_kwargs" => prompt.variables.extend(field.object()?.clone()),
+            "chat_template_kwargs" => prompt.variables.extend(field.object()?.try_clone()?),
             "reasoning_effort" => {
                 let (name, value) = match field.text()? {
                     "none" => ("enable_thinking", false.into()),
-                    effort => ("reasoning_effort", effort.into()),
+                    effort => ("reasoning_effort", json::string(effort)?),
                 };
                 let is_free = |name: &str| request["chat_template_kwargs"][name].is_null();
                 // An effort overrides options that turn reasoning off.
@@ -213,8 +227,8 @@ impl Request {
             "json_schema" => Some(schema(field)?),
             // llama.cpp's clients send an empty grammar for none.
             "grammar" if field.value == "" => None,
-            "grammar" => Some(Grammar::Gbnf(field.text()?.into())),
-            "regex" => Some(Grammar::Regex(field.text()?.into())),
+            "grammar" => Some(Grammar::Gbnf(try_string(field.text()?)?)),
+            "regex" => Some(Grammar::Regex(try_string(field.text()?)?)),
             "choices" => Some(Grammar::Choices(field.texts()?)),
             _ => return Ok(false),
         };
@@ -251,7 +265,7 @@ fn tool_choice(field: &Field) -> Result<ToolChoice> {
     if field.value.is_object() {
         field.member("type").one_of(&[("function", ())])?;
         let name = field.member("function").member("name").text()?;
-        return Ok(ToolChoice::Named(name.into()));
+        return Ok(ToolChoice::Named(try_string(name)?));
     }
     field.one_of(&[
         ("auto", ToolChoice::Auto),
@@ -275,7 +289,9 @@ fn response_format(field: &Field) -> Result<Option<Grammar>> {
 
 fn schema(field: &Field) -> Result<Grammar> {
     match field.value {
-        Value::Object(_) | Value::Bool(_) => Ok(Grammar::JsonSchema(field.value.to_string())),
+        Value::Object(_) | Value::Bool(_) => {
+            try_format!("{}", field.value).map(Grammar::JsonSchema)
+        }
         _ => Err(field.must_be("a JSON Schema")),
     }
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::field::Field;
 use crate::Token;
 use crate::chat::layout::check_worth_tokenizing;
-use crate::error::Result;
+use crate::error::{Result, try_push, try_reserve};
 use crate::text::{EncodeOptions, Tokenizer};
 
 /// A text, or a list of tokens and texts. Only a text at the very start gets the start token.
@@ -27,10 +27,16 @@ pub(super) fn read(field: &Field, tokenizer: &Tokenizer, capacity: usize) -> Res
     let mut tokens = Vec::new();
     for (index, part) in parts.iter().enumerate() {
         match part.as_str() {
-            Some(text) => tokens.extend(encode(text, index == 0)?),
+            Some(text) => {
+                let more = encode(text, index == 0)?;
+                let total = tokens.len() + more.len();
+                try_reserve(&mut tokens, total, "the prompt")?;
+                tokens.extend(more);
+            }
             None => {
                 let part = Field::new(format!("{}[{index}]", field.path), part);
-                tokens.push(part.count_in(0, tokenizer.len() as Token - 1)?);
+                let token = part.count_in(0, tokenizer.len() as Token - 1)?;
+                try_push(&mut tokens, token, "the prompt")?;
             }
         }
     }

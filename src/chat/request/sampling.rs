@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::field::Field;
 use crate::Token;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, try_collect};
 use crate::sample::SamplerOptions;
-use crate::text::{EncodeOptions, Tokenizer};
+use crate::text::{EncodeOptions, Tokenizer, json};
 
 const MAX_BIASED_BYTES: usize = 1 << 16;
 
@@ -79,17 +79,20 @@ fn biases(field: &Field, tokenizer: &Tokenizer) -> Result<Vec<(Token, f32)>> {
             Value::Bool(false) => f32::NEG_INFINITY,
             _ => bias.number()?,
         };
-        Ok(tokens.into_iter().map(|token| (token, bias)).collect())
+        try_collect(
+            tokens.into_iter().map(|token| Ok((token, bias))),
+            &field.path,
+        )
     };
     let groups = match field.value {
         Value::Object(members) => {
             let member = |name: &String| {
                 let target = name
                     .parse::<i64>()
-                    .map_or(name.as_str().into(), Value::from);
+                    .map_or_else(|_| json::string(name), |token| Ok(token.into()))?;
                 read(&target, field.member(name))
             };
-            members.keys().map(member).collect::<Result<_>>()?
+            try_collect(members.keys().map(member), &field.path)?
         }
         Value::Array(_) => field.list(|pair| match pair.value.as_array().map(Vec::as_slice) {
             Some([target, bias]) => read(target, Field::new(pair.path, bias)),
@@ -97,5 +100,5 @@ fn biases(field: &Field, tokenizer: &Tokenizer) -> Result<Vec<(Token, f32)>> {
         })?,
         _ => return Err(field.must_be("an object or an array")),
     };
-    Ok(groups.concat())
+    try_collect(groups.into_iter().flatten().map(Ok), &field.path)
 }

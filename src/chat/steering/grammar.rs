@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Value, json};
 
 use super::{ToolChoice, values};
-use crate::error::{Result, ensure, error};
+use crate::error::{ErrorKind, Result, ensure, error, granted, try_append, try_join};
 use crate::sample::Constraint;
 use crate::sample::lark::{self, literal};
 use crate::text::reply::formats::{CallFormat, Element, Notation, is_in_name};
@@ -50,8 +50,7 @@ impl<'a> Lark<'a> {
             Unsupported,
             "the tools need a grammar of over {MAX_GRAMMAR_BYTES} bytes"
         );
-        self.source.extend([name, ": ", body, "\n"]);
-        Ok(())
+        try_append(&mut self.source, &[name, ": ", body, "\n"])
     }
 
     pub fn rule(&mut self, body: String) -> Result<String> {
@@ -89,6 +88,7 @@ impl<'a> Lark<'a> {
             name.make_ascii_uppercase();
         }
         self.define(&name, &key.1)?;
+        granted(self.names.try_reserve(1), "the tools' grammar")?;
         self.names.insert(key, name.clone());
         Ok(name)
     }
@@ -102,6 +102,7 @@ impl<'a> Lark<'a> {
 /// The tools that `choice` lets the model call, each with a schema that allows only an object.
 pub(super) fn callable(mut tools: Vec<Tool>, choice: &ToolChoice) -> Result<Vec<Tool>> {
     let mut names = HashSet::new();
+    granted(names.try_reserve(tools.len()), "the tools")?;
     for (index, Tool { name, .. }) in tools.iter().enumerate() {
         ensure!(
             (1..=MAX_NAME_BYTES).contains(&name.len()) && name.chars().all(is_in_name),
@@ -182,8 +183,8 @@ pub(super) fn calls(
 ) -> Result<Constraint> {
     let compile = |lark: &mut Lark, tools: &[Tool]| {
         let calls = tools.iter().map(|tool| call(lark, format, tool));
-        let calls = calls.collect::<Result<Vec<_>>>()?;
-        let call = lark.rule(calls.join(" | "))?;
+        let calls = try_join(calls, " | ")?;
+        let call = lark.rule(calls)?;
         let (first, last) = (lark.markup(format.first)?, lark.markup(format.last)?);
         let start = match format.between.filter(|_| several) {
             // A model that starts a new line need not make another call.
@@ -197,6 +198,7 @@ pub(super) fn calls(
     };
     let mut lark = Lark::new(tokenizer);
     let error = match compile(&mut lark, tools) {
+        Err(error) if error.kind() == ErrorKind::OutOfMemory => return Err(error),
         Err(error) if cfg!(feature = "constraints") && !lark.copies.are_too_many() => error,
         outcome => return outcome,
     };
@@ -239,7 +241,7 @@ fn call(lark: &mut Lark, format: &CallFormat, tool: &Tool) -> Result<String> {
                 let choices = choices.iter().map(|markup| lark.markup(markup));
                 format!("({})", choices.collect::<Result<Vec<_>>>()?.join(" |"))
             }
-            Element::Name => literal(&tool.name),
+            Element::Name => literal(&tool.name).to_string(),
             Element::Id => ID.into(),
             Element::Arguments => arguments.clone(),
             Element::Object {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::grammar::Lark;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, try_format, try_join};
 use crate::sample::lark::{self, literal};
 use crate::text::EncodeOptions;
 use crate::text::reply::schema::Alternative;
@@ -18,7 +18,7 @@ pub(super) fn before(
     let text = text(lark, way, &without(closer))?;
     // The lexer never backs up, so the closer's text must be part of the string's terminal.
     let (plain, rest) = closer.split_at(plain_len(lark, closer)?);
-    let ending = literal(&format!("{padding}{plain}"));
+    let ending = literal(&format!("{padding}{plain}")).to_string();
     Ok(match (padding, plain, rest) {
         ("", "", _) => format!("{text} {}", lark::marker(lark.tokenizer, rest)?),
         (_, _, "") => lark.terminal(format!("{text} {ending}"))?,
@@ -55,16 +55,15 @@ pub(super) fn in_single_quotes(lark: &mut Lark, way: &Alternative) -> Result<Str
 
 /// The terminal for the strings that are both `possible` and valid.
 fn text(lark: &mut Lark, way: &Alternative, possible: &str) -> Result<String> {
-    let mut terms = vec![possible.to_owned()];
-    terms.extend(demands(way)?);
-    lark.terminal(terms.join(" & "))
+    let terms = [possible.to_owned()].into_iter().chain(demands(way)?);
+    lark.terminal(try_join(terms.map(Ok), " & ")?)
 }
 
 fn demands(way: &Alternative) -> Result<Vec<String>> {
     let mut demands = Vec::new();
     if let Some(choices) = way.choices() {
-        let choices = choices.into_iter().filter_map(Value::as_str).map(literal);
-        demands.push(format!("({})", choices.collect::<Vec<_>>().join(" | ")));
+        let choices = choices.filter_map(Value::as_str).map(literal).map(Ok);
+        demands.push(try_format!("({})", try_join(choices, " | ")?)?);
     }
     match (way.count("minLength").unwrap_or(0), way.count("maxLength")) {
         (0, None) => {}
@@ -73,6 +72,7 @@ fn demands(way: &Alternative) -> Result<Vec<String>> {
     }
     let keyword = |name| way.keywords.get(name).and_then(Value::as_str);
     if let Some(pattern) = keyword("pattern") {
+        lark::check_regex_len(pattern).map_err(|error| error.about("pattern"))?;
         demands.push(lark::regex(&whole_match(pattern)?).map_err(|error| error.about("pattern"))?);
     }
     if let Some(name) = keyword("format") {

@@ -7,9 +7,13 @@ use serde_json::{Value, json};
 
 use super::grammar::Lark;
 use super::strings;
-use crate::error::{Result, ensure, error};
+use crate::error::{
+    Result, ensure, error, granted, ok_unless_starved, try_collect, try_format, try_join, try_push,
+    try_write,
+};
 use crate::sample::lark::{self, literal};
 use crate::sample::{Constraint, Grammar};
+use crate::text::json;
 use crate::text::reply::formats::{GEMMA_QUOTE, Notation, Tags};
 use crate::text::reply::schema::{self, Alternative};
 use crate::text::reply::writing;
@@ -34,6 +38,7 @@ const UNENFORCED: [(&str, &[&str]); 3] = [
         ],
     ),
 ];
+const PURPOSE: &str = "the tools' grammar";
 const MAX_SCHEMAS: usize = 4096;
 /// What writing a field's rules counts as, and checking a JSON Schema, which starts a thread.
 const FIELD_BYTES: usize = 1 << 10;
@@ -43,8 +48,9 @@ const COMMA: &str = "\",\" \" \"?";
 /// The rule for a call's arguments.
 pub(super) fn arguments(lark: &mut Lark, notation: Notation, root: &Value) -> Result<String> {
     // It is read as `anyOf`, which that compiler allows only where the two mean the same.
-    if root.to_string().contains("\"oneOf\":") {
-        Constraint::new(lark.tokenizer, &Grammar::JsonSchema(root.to_string()))?;
+    let text = try_format!("{root}")?;
+    if text.contains("\"oneOf\":") {
+        Constraint::new(lark.tokenizer, &Grammar::JsonSchema(text))?;
     }
     let mut values = Values {
         lark,
@@ -62,7 +68,7 @@ pub(super) fn arguments(lark: &mut Lark, notation: Notation, root: &Value) -> Re
             Unsupported,
             "const and enum cannot apply to all the arguments in this model's tool calls"
         );
-        bodies.push(values.object(&way, true)?);
+        try_push(&mut bodies, values.object(&way, true)?, PURPOSE)?;
     }
     ensure!(
         !bodies.is_empty(),
@@ -72,10 +78,10 @@ pub(super) fn arguments(lark: &mut Lark, notation: Notation, root: &Value) -> Re
     // A queue and not recursion, since references may form a long chain.
     while let Some((name, ways)) = values.waiting.pop() {
         let bodies = ways.iter().map(|way| values.value(way));
-        let body = bodies.collect::<Result<Vec<_>>>()?.join(" | ");
+        let body = try_join(bodies, " | ")?;
         values.lark.define(&name, &body)?;
     }
-    lark.rule(bodies.join(" | "))
+    lark.rule(try_join(bodies.iter().map(Ok), " | ")?)
 }
 
 struct Values<'a, 'b> {
@@ -91,7 +97,7 @@ struct Values<'a, 'b> {
 impl Values<'_, '_> {
     /// The rule for a value, if any value satisfies `schema`.
     fn rule_for(&mut self, schema: &Value) -> Result<Option<String>> {
-        let text = schema.to_string();
+        let text = try_format!("{schema}")?;
         self.lark.copies.add(text.len())?;
         if let Some(name) = self.rules.get(&text) {
             return Ok(Some(name.clone()));
@@ -106,6 +112,7 @@ impl Values<'_, '_> {
             return Ok(None);
         }
         let name = self.lark.declare();
+        granted(self.rules.try_reserve(1), PURPOSE)?;
         self.rules.insert(text, name.clone());
         self.waiting.push((name.clone(), ways));
         Ok(Some(name))
@@ -122,10 +129,12 @@ impl Values<'_, '_> {
         }
         if way.kind == "string" && is_python {
             let json = self.json(way)?;
-            return Ok(match strings::in_single_quotes(self.lark, way) {
-                Ok(quoted) => format!("{json} | {quoted}"),
-                Err(_) => json,
-            });
+            return Ok(
+                match ok_unless_starved(strings::in_single_quotes(self.lark, way))? {
+                    Some(quoted) => format!("{json} | {quoted}"),
+                    None => json,
+                },
+            );
         }
         if way.kind == "string" {
             let quote = lark::marker(self.lark.tokenizer, GEMMA_QUOTE)?;
@@ -134,9 +143,8 @@ impl Values<'_, '_> {
         }
         if let Some(choices) = way.choices() {
             let spell =
-                |choice| lark::marker(self.lark.tokenizer, &writing::value(self.notation, choice));
-            let choices = choices.into_iter().map(spell);
-            return Ok(choices.collect::<Result<Vec<_>>>()?.join(" | "));
+                |choice| lark::marker(self.lark.tokenizer, &writing::value(self.notation, choice)?);
+            return try_join(choices.map(spell), " | ");
         }
         match way.kind {
             "array" => self.array(way),
@@ -149,16 +157,16 @@ impl Values<'_, '_> {
     fn json(&mut self, way: &Alternative) -> Result<String> {
         let mut schema = Value::Object(self.lark.copies.of_keywords(&way.keywords)?);
         schema["type"] = way.kind.into();
-        let text = schema.to_string();
+        let text = try_format!("{schema}")?;
         if let Some(name) = self.json_rules.get(&text) {
             return Ok(name.clone());
         }
         self.lark.copies.add(JSON_BYTES)?;
-        if relocate_references(&mut schema) {
+        if relocate_references(&mut schema)? {
             let mut root = self.lark.copies.of(self.root)?;
-            relocate_references(&mut root);
+            relocate_references(&mut root)?;
             root.as_object_mut().map(|root| root.shift_remove("$id"));
-            schema["$defs"] = json!({"root": root});
+            schema["$defs"] = json::object([("root", root)]);
         }
         let mut bodies = vec![self.lark.rule(lark::schema(&schema)?)?];
         for constant in [json!(true), json!(false), Value::Null] {
@@ -167,11 +175,16 @@ impl Values<'_, '_> {
             } else {
                 "boolean"
             };
-            if way.kind == kind && way.choices().is_none_or(|all| all.contains(&&constant)) {
-                bodies.push(literal(&writing::value(Notation::Python, &constant)));
+            if way.kind == kind
+                && way
+                    .choices()
+                    .is_none_or(|mut all| all.any(|it| *it == constant))
+            {
+                bodies.push(literal(&writing::value(Notation::Python, &constant)?).to_string());
             }
         }
         let name = self.lark.rule(bodies.join(" | "))?;
+        granted(self.json_rules.try_reserve(1), PURPOSE)?;
         self.json_rules.insert(text, name.clone());
         Ok(name)
     }
@@ -204,17 +217,18 @@ impl Values<'_, '_> {
         let required = required.into_iter().flatten().filter_map(Value::as_str);
         let properties = get("properties").and_then(Value::as_object);
         let declared = properties.into_iter().flatten();
-        let mut fields: Vec<_> = declared.map(|(key, it)| (key.as_str(), it)).collect();
+        let mut fields = try_collect(declared.map(|(key, it)| Ok((key.as_str(), it))), PURPOSE)?;
         let stated = get("additionalProperties").or(get("unevaluatedProperties"));
         let others = stated.unwrap_or(&Value::Bool(true));
         let mut required_keys = HashSet::new();
         for key in required {
             let is_declared = properties.is_some_and(|declared| declared.contains_key(key));
+            granted(required_keys.try_reserve(1), PURPOSE)?;
             if required_keys.insert(key) && !is_declared {
-                fields.push((key, others));
+                try_push(&mut fields, (key, others), PURPOSE)?;
             }
         }
-        let fields = writing::in_order(self.notation, fields);
+        let fields = writing::in_order(self.notation, fields.into_iter())?;
         let comma = match self.notation {
             Notation::Tags(_) => "",
             _ => COMMA,
@@ -263,13 +277,14 @@ impl Values<'_, '_> {
 
     fn key(&self, key: &str, is_top: bool) -> Result<String> {
         let is_plain = !key.is_empty() && key.trim() == key && key.chars().all(schema::is_in_key);
-        let json = literal(&Value::from(key).to_string());
+        let json = try_format!("{}", json::written(key))?;
+        let json = literal(&json);
         match self.quotes_keys(is_top) {
             true if is_plain && !key.contains('\\') => {
-                Ok(format!("({json} | {})", literal(&format!("'{key}'"))))
+                try_format!("({json} | {})", literal(&try_format!("'{key}'")?))
             }
-            true => Ok(json),
-            false if is_plain => Ok(literal(key)),
+            true => try_format!("{json}"),
+            false if is_plain => try_format!("{}", literal(key)),
             false => Err(error!(
                 Unsupported,
                 "this model's tool calls cannot hold a property named {key:?}"
@@ -284,7 +299,7 @@ impl Values<'_, '_> {
             body = "/[^\"'\\\\\\x00-\\x1f]*/".into();
         }
         for (key, _) in fields {
-            body.extend([" & ~", &literal(key)]);
+            try_write(&mut body, format_args!(" & ~{}", literal(key)))?;
         }
         let key = self.lark.terminal(body)?;
         match self.quotes_keys(is_top) {
@@ -301,7 +316,7 @@ impl Values<'_, '_> {
             _ => "\":\" \" \"?",
         };
         let value = self.rule_for(schema)?;
-        (value.map(|value| self.lark.rule(format!("{key} {sign} {value}")))).transpose()
+        (value.map(|value| self.lark.rule(try_format!("{key} {sign} {value}")?))).transpose()
     }
 
     fn tagged(&mut self, tags: &Tags, key: &str, schema: &Value) -> Result<Option<String>> {
@@ -310,20 +325,22 @@ impl Values<'_, '_> {
         let mut bodies = Vec::new();
         for way in schema::alternatives(self.root, schema, &mut self.lark.copies)? {
             self.lark.copies.add(FIELD_BYTES)?;
-            bodies.push(if way.kind == "string" {
+            let body = if way.kind == "string" {
                 check(&way)?;
                 let text = strings::before(self.lark, &way, tags.padding, tags.closer)?;
                 format!("{} {text}", before(tags.before_string)?)
             } else {
                 let (json, closer) = (self.json(&way)?, self.lark.markup(tags.closer)?);
                 format!("{} {json} {closer}", before(tags.before_json)?)
-            });
+            };
+            try_push(&mut bodies, body, PURPOSE)?;
         }
         if bodies.is_empty() {
             return Ok(None);
         }
         let opener = lark::marker(tokenizer, tags.before_key)?;
-        let body = format!("SPACE? {opener} {key} ({})", bodies.join(" | "));
+        let bodies = try_join(bodies.iter().map(Ok), " | ")?;
+        let body = try_format!("SPACE? {opener} {key} ({bodies})")?;
         self.lark.rule(body).map(Some)
     }
 }
@@ -343,19 +360,21 @@ fn check(way: &Alternative) -> Result<()> {
 }
 
 /// Points references at the copy of the root that a part of it carries. Tells whether it has any.
-fn relocate_references(schema: &mut Value) -> bool {
-    let inside: Vec<_> = match schema {
-        Value::Array(items) => items.iter_mut().collect(),
-        Value::Object(fields) => fields.values_mut().collect(),
-        _ => return false,
+fn relocate_references(schema: &mut Value) -> Result<bool> {
+    let inside: &mut dyn Iterator<Item = &mut Value> = match schema {
+        Value::Array(items) => &mut items.iter_mut(),
+        Value::Object(fields) => &mut fields.values_mut(),
+        _ => return Ok(false),
     };
-    let holders = inside.into_iter().map(relocate_references);
-    let has_inner = holders.filter(|&has| has).count() > 0;
+    let mut has_inner = false;
+    for inner in inside {
+        has_inner |= relocate_references(inner)?;
+    }
     match schema.get_mut("$ref") {
         Some(Value::String(target)) if target.starts_with('#') => {
-            target.insert_str(1, "/$defs/root");
-            true
+            *target = try_format!("#/$defs/root{}", &target[1..])?;
+            Ok(true)
         }
-        _ => has_inner,
+        _ => Ok(has_inner),
     }
 }

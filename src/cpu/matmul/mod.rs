@@ -134,13 +134,13 @@ impl<S: Simd> Visitor for Product<'_, S> {
         // With more tokens, the tile driver's cheaper products repay its unpacking.
         match sums.len() {
             1 => stream::multiply::<S, F, 1>(s, rows, x, sums),
-            2 if const { stream::pairs_rows::<S, F>() } => {
+            2 if const { stream::pairs_rows::<S, F, 2>() } => {
                 stream::multiply::<S, F, 2>(s, rows, x, sums)
             }
-            3 if const { stream::pairs_rows::<S, F>() && !F::Shape::NESTED } => {
+            3 if const { stream::pairs_rows::<S, F, 3>() && !F::Shape::NESTED } => {
                 stream::multiply::<S, F, 3>(s, rows, x, sums)
             }
-            _ if const { stream::pairs_rows::<S, F>() } => {
+            _ if const { stream::pairs_rows::<S, F, 4>() } => {
                 tile::multiply::<S, F>(s, rows, x, &mut self.scratch.blocks, sums)
             }
             2 if const { S::STREAMS_FEW } => stream::multiply::<_, F, 2>(s.few(), rows, x, sums),

@@ -84,7 +84,7 @@ fn add_nested<S: Simd, F: Format, const T: usize>(
             offsets = weigh_mins(s, F::Shape::SUB, mins, x);
         }
     }
-    let dots = if const { pairs_rows::<S, F>() && !waits_for_memory::<F, T>() } {
+    let dots = if const { pairs_rows::<S, F, T>() } {
         dot_pairs(s, blocks, x, &mut pending.split, ahead)
     } else {
         dot_rows(s, blocks, x, pending, ahead)
@@ -104,15 +104,11 @@ fn add_nested<S: Simd, F: Format, const T: usize>(
     });
 }
 
-/// Whether rows are taken two at a time.
-pub const fn pairs_rows<S: Simd, F: Format>() -> bool {
-    S::PAIRS_ROWS && (F::PACKED.end > 0 || !F::Shape::NESTED)
-}
-
-/// Whether the weights are so large for their work that pairs of rows would only stall sooner, which
-/// is slower than taking them one at a time.
-const fn waits_for_memory<F: Format, const T: usize>() -> bool {
-    T == 1 && F::STEP_BYTES > 192
+/// Whether rows are taken two at a time for `T` tokens.
+pub const fn pairs_rows<S: Simd, F: Format, const T: usize>() -> bool {
+    // Pairs of weights that are this large for their work would only stall sooner.
+    let waits_for_memory = T == 1 && F::STEP_BYTES > 192;
+    S::PAIRS_ROWS && (F::PACKED.end > 0 || !F::Shape::NESTED) && !waits_for_memory
 }
 
 #[inline(always)]
@@ -237,7 +233,7 @@ fn add_flat<S: Simd, F: Format, const T: usize>(
                 let (first, second) = if span == 0 { (u64::MAX, 0) } else { (0, u64::MAX) };
                 codes = s.and(codes, s.join_u64([first, first, second, second]));
             }
-            let mut dots = s.to_floats(match const { S::PAIRS_ROWS && waits_for_memory::<F, T>() } {
+            let mut dots = s.to_floats(match const { S::PAIRS_ROWS && !pairs_rows::<S, F, T>() } {
                 true => dot_each_row(s, F::Shape::MAX_CODE, rows, codes),
                 false => s.dot_rows(F::Shape::MAX_CODE, rows, codes),
             });

@@ -47,7 +47,7 @@ impl<'a> Writer<'a> {
 }
 
 fn cannot_write(cause: io::Error) -> Error {
-    error!(Io, "cannot write the saved state: {cause}")
+    Error::of_io(&cause).about("cannot write the saved state")
 }
 
 pub(super) struct Reader<'a> {

@@ -274,7 +274,7 @@ impl Job {
         let finished = guarded(|| {
             let next = responder.finish(&mut done, &mut events);
             drop(responder);
-            Ok(next)
+            next
         });
         let next = finished.unwrap_or_else(|error| {
             (done.finish, done.error) = (Finish::Failed, Some(error));

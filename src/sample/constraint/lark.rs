@@ -1,19 +1,31 @@
 //! The parts of a grammar in llguidance's Lark. They keep a user's text from becoming syntax.
 
+use std::fmt::{self, Display, Write};
+
 use regex_automata::util::syntax;
 use serde_json::Value;
 
-use super::{check_len, on_compiler_stack};
+use super::{TRANSLATOR, check_len, on_deep_stack};
 use crate::Token;
-use crate::error::{Result, error};
+use crate::error::{Result, error, try_write};
 use crate::text::{EncodeOptions, Tokenizer};
 
 /// A class such as `\pL` takes a thousand times its length in memory.
 pub(super) const MAX_REGEX_BYTES: usize = 32 << 10;
 
-/// Exactly `text`.
-pub fn literal(text: &str) -> String {
-    Value::from(text).to_string().replace('\x7f', r"\u007f")
+/// Exactly `text`, as a JSON string with DEL escaped too.
+pub fn literal(text: &str) -> impl Display {
+    fmt::from_fn(move |out| {
+        out.write_char('"')?;
+        for letter in text.chars() {
+            match letter {
+                '"' | '\\' | '\n' | '\r' | '\t' => write!(out, "{}", letter.escape_default())?,
+                _ if letter.is_ascii_control() => write!(out, "\\u{:04x}", u32::from(letter))?,
+                _ => out.write_char(letter)?,
+            }
+        }
+        out.write_char('"')
+    })
 }
 
 /// One token, which may be special. Only a lower-case rule may hold it.
@@ -27,23 +39,25 @@ pub fn marker(tokenizer: &Tokenizer, mut text: &str) -> Result<String> {
         parse_special: true,
         ..EncodeOptions::default()
     };
-    let mut parts = Vec::new();
+    let mut body = String::new();
     for special in tokenizer.encode(text, options)? {
         if tokenizer.is_special(special)
             && let Ok(name) = str::from_utf8(tokenizer.piece(special)?)
             && let Some((before, after)) = text.split_once(name)
         {
-            parts.extend([literal(before), token(special)]);
+            try_write(
+                &mut body,
+                format_args!("{} {} ", literal(before), token(special)),
+            )?;
             text = after;
         }
     }
-    parts.push(literal(text));
-    Ok(parts.join(" "))
+    try_write(&mut body, format_args!("{}", literal(text))).map(|()| body)
 }
 
 /// JSON that is valid for `schema`, as the whole body of a lower-case rule.
 pub fn schema(schema: &Value) -> Result<String> {
-    on_compiler_stack(|| super::schema::to_lark(schema))
+    on_deep_stack(TRANSLATOR, || super::schema::to_lark(schema))
 }
 
 /// Text that all of `pattern` matches. `\d` and `\w` are ASCII, as they are in a JSON Schema.
@@ -65,15 +79,19 @@ pub fn regex(pattern: &str) -> Result<String> {
     }
     // Two slashes would start a comment.
     Ok(if escaped.is_empty() {
-        literal("")
+        literal("").to_string()
     } else {
         format!("/{escaped}/")
     })
 }
 
+pub fn check_regex_len(pattern: &str) -> Result<()> {
+    check_len(pattern.len(), MAX_REGEX_BYTES)
+}
+
 /// Checks a pattern's size, nesting and syntax.
 pub(super) fn check_regex(pattern: &str) -> Result<()> {
-    check_len(pattern.len(), MAX_REGEX_BYTES)?;
+    check_regex_len(pattern)?;
     let Err(mistake) = syntax::parse(pattern) else {
         return Ok(());
     };

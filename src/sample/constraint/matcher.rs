@@ -11,7 +11,7 @@ use llguidance::{ParserFactory, TokenParser};
 
 use super::guarded;
 use crate::Token;
-use crate::error::{Error, Result, ensure, error, try_with_capacity};
+use crate::error::{Error, Result, ensure, error, try_string, try_with_capacity};
 use crate::text::Tokenizer;
 
 /// The trie recurses once for each byte of a token. Longer ones are never allowed as text.
@@ -97,7 +97,7 @@ pub(in crate::sample) struct Matcher {
 impl Matcher {
     pub fn new(tokenizer: &Tokenizer, lark: &str) -> Result<Self> {
         let vocabulary = tokenizer.index(|| Vocabulary::new(tokenizer))?;
-        let grammar = TopLevelGrammar::from_lark(lark.to_owned());
+        let grammar = TopLevelGrammar::from_lark(try_string(lark)?);
         let mut parser = vocabulary.factory.create_parser(grammar).map_err(refusal)?;
         parser.start_without_prompt();
         let mut matcher = Self {

@@ -16,9 +16,9 @@ use std::{fmt, thread};
 use serde_json::json;
 use twox_hash::XxHash3_128;
 
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, TryClone, ensure, error, try_format, try_join};
 use crate::os::{DefaultFloatMode, panics};
-use crate::text::Tokenizer;
+use crate::text::{Tokenizer, json};
 pub(super) use matcher::Matcher;
 
 const MAX_SOURCE_BYTES: usize = 1 << 20;
@@ -27,6 +27,9 @@ const MAX_LARK_BYTES: usize = 8 * MAX_SOURCE_BYTES;
 /// llguidance recurses once for each rule, reference and property. This is several times what the
 /// limits on those call for, and only the pages that are used take memory.
 const COMPILER_STACK_BYTES: usize = 128 << 20;
+/// The threads' names. Only llguidance's has large allocations that cannot fail.
+const TRANSLATOR: &str = "quipu-grammar";
+const COMPILER: &str = "quipu-matcher";
 
 /// The texts that a reply may be.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +47,19 @@ pub enum Grammar {
     Choices(Vec<String>),
     /// Text that the `root` rule of this grammar in llama.cpp's notation matches.
     Gbnf(String),
+}
+
+impl TryClone for Grammar {
+    fn try_clone(&self) -> Result<Self> {
+        Ok(match self {
+            Self::Json => Self::Json,
+            Self::JsonObject => Self::JsonObject,
+            Self::JsonSchema(text) => Self::JsonSchema(text.try_clone()?),
+            Self::Regex(text) => Self::Regex(text.try_clone()?),
+            Self::Choices(texts) => Self::Choices(texts.try_clone()?),
+            Self::Gbnf(text) => Self::Gbnf(text.try_clone()?),
+        })
+    }
 }
 
 impl Grammar {
@@ -67,19 +83,19 @@ impl Grammar {
             Self::Json => schema::to_lark(&json!({}))?,
             Self::JsonObject => schema::to_lark(&json!({"type": "object"}))?,
             Self::JsonSchema(text) => {
-                let parsed = serde_json::from_str(text.trim_start_matches('\u{feff}'));
-                schema::to_lark(&parsed.map_err(|cause| error!(InvalidArgument, "{cause}"))?)?
+                let wrong = |cause| error!(InvalidArgument, "{cause}");
+                schema::to_lark(&json::parse(text.as_bytes(), wrong)?)?
             }
             Self::Regex(pattern) => lark::regex(pattern)?,
             Self::Choices(choices) => {
                 ensure!(!choices.is_empty(), InvalidArgument, "the list is empty");
-                let literals: Vec<String> = choices.iter().map(|c| lark::literal(c)).collect();
+                let literals = choices.iter().map(|choice| Ok(lark::literal(choice)));
                 // As one terminal, so that a choice may be the start of another.
-                format!("CHOICE\nCHOICE: {}", literals.join(" | "))
+                try_format!("CHOICE\nCHOICE: {}", try_join(literals, " | ")?)?
             }
             Self::Gbnf(text) => gbnf::to_lark(text, tokenizer)?,
         };
-        Ok(format!("start: {start}\n"))
+        try_format!("start: {start}\n")
     }
 }
 
@@ -98,19 +114,16 @@ impl Constraint {
     ///
     /// The first call for a tokenizer also indexes its vocabulary.
     pub fn new(tokenizer: &Tokenizer, grammar: &Grammar) -> Result<Self> {
-        on_compiler_stack(|| Self::compile(tokenizer, &grammar.to_lark(tokenizer)?))
+        on_deep_stack(TRANSLATOR, || grammar.to_lark(tokenizer))
+            .and_then(|source| Self::lark(tokenizer, &source))
             .map_err(|error| error.about(grammar.name()))
     }
 
     /// Compiles a grammar that the library wrote from the parts in [`lark`].
     pub(crate) fn lark(tokenizer: &Tokenizer, source: &str) -> Result<Self> {
-        on_compiler_stack(|| Self::compile(tokenizer, source))
-    }
-
-    fn compile(tokenizer: &Tokenizer, source: &str) -> Result<Self> {
         check_len(source.len(), MAX_LARK_BYTES)?;
         Ok(Self {
-            start: Arc::new(Matcher::new(tokenizer, source)?),
+            start: Arc::new(on_deep_stack(COMPILER, || Matcher::new(tokenizer, source))?),
             identity: XxHash3_128::oneshot(source.as_bytes()),
         })
     }
@@ -142,10 +155,10 @@ fn check_len(len: usize, limit: usize) -> Result<()> {
 }
 
 /// Runs `body` on a thread of its own, since the host's may have as little as 512 KB of stack.
-fn on_compiler_stack<T: Send>(body: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+fn on_deep_stack<T: Send>(name: &str, body: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     thread::scope(|scope| {
         let compiler = thread::Builder::new()
-            .name("quipu-grammar".into())
+            .name(name.into())
             .stack_size(COMPILER_STACK_BYTES)
             .spawn_scoped(scope, || {
                 let _floats = DefaultFloatMode::enter();

@@ -13,7 +13,7 @@ use super::logits::Logits;
 use super::penalties::Penalties;
 use super::{Constraint, Mirostat, SamplerOptions, mirostat, random};
 use crate::Token;
-use crate::error::{Result, ensure, try_copy, try_with_capacity};
+use crate::error::{Result, TryClone, ensure, try_copy, try_with_capacity};
 use crate::os::DefaultFloatMode;
 use crate::text::Tokenizer;
 
@@ -47,11 +47,7 @@ impl Sampler {
 
     fn without_biases(options: &SamplerOptions) -> Result<Self> {
         Ok(Self {
-            options: SamplerOptions {
-                dry_breakers: options.dry_breakers.clone(),
-                logit_bias: try_copy(&options.logit_bias, "the logit bias")?,
-                ..*options
-            },
+            options: options.try_clone()?,
             seed: options.seed.unwrap_or_else(random::fresh_seed),
             choice: 0,
             index: 0,

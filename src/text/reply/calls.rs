@@ -47,12 +47,15 @@ pub(super) fn read(cursor: &mut Cursor, format: &CallFormat, tools: &[Tool]) -> 
 }
 
 fn tagged(cursor: &mut Cursor, tags: &Tags, parameters: &Value) -> Read<Fields> {
-    let mut fields = Fields::new();
-    while cursor.eat(tags.before_key)? {
+    cursor.list(|cursor| {
+        if !cursor.eat(tags.before_key)? {
+            return Ok(None);
+        }
         let key = cursor.word(cursor::is_in_key)?;
         let is_json = cursor.expect_one_of(&[tags.before_string, tags.before_json])? == 1;
         let types = match tags.before_string == tags.before_json {
-            true => schema::types_of_property(parameters, key),
+            // Without the memory to tell its type, the call is lost and not misread.
+            true => schema::types_of_property(parameters, key).map_err(|_| Stop::Malformed)?,
             false if is_json => Vec::new(),
             false => vec!["string"],
         };
@@ -65,9 +68,8 @@ fn tagged(cursor: &mut Cursor, tags: &Tags, parameters: &Value) -> Read<Fields> 
             cursor.expect(tags.closer)?;
             json
         };
-        fields.push((key.into(), json));
-    }
-    Ok(fields)
+        Ok(Some((key.into(), json)))
+    })
 }
 
 /// The JSON for `text`, which is a string unless it spells a value of another of `types`.

@@ -3,6 +3,9 @@
 //! One reader serves JSON, Python's literals and Gemma's notation, since they never contradict each
 //! other. It gives JSON as text, so that a number keeps all its digits.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
@@ -23,8 +26,13 @@ pub(super) type Read<T> = Result<T, Stop>;
 /// Keys, each with its value's JSON.
 pub(super) type Fields = Vec<(String, String)>;
 
+/// For each list that ran out of text, by where it starts: where its whole items end.
+pub(super) type Bookmarks = RefCell<HashMap<usize, usize>>;
+
 #[derive(Clone, Copy)]
 pub(super) struct Cursor<'a> {
+    text: &'a str,
+    bookmarks: Option<&'a Bookmarks>,
     pub rest: &'a str,
     /// What the string that ran out of text needs.
     pub awaited: Option<StringEnd>,
@@ -59,8 +67,19 @@ impl StringEnd {
 impl<'a> Cursor<'a> {
     pub fn new(rest: &'a str) -> Self {
         Self {
+            text: rest,
+            bookmarks: None,
             rest,
             awaited: None,
+        }
+    }
+
+    /// Passes over the items that a cursor has read while `text` was shorter. So it finds where a
+    /// value ends in linear time, but what it gives lacks those items.
+    pub fn resuming(text: &'a str, bookmarks: &'a Bookmarks) -> Self {
+        Self {
+            bookmarks: Some(bookmarks),
+            ..Self::new(text)
         }
     }
 
@@ -156,14 +175,41 @@ impl<'a> Cursor<'a> {
     }
 
     fn items<T>(&mut self, closer: &str, item: impl Fn(&mut Self) -> Read<T>) -> Read<Vec<T>> {
-        let mut items = Vec::new();
-        while !self.eat(closer)? {
-            items.push(item(self)?);
-            if self.expect_one_of(&[",", closer])? == 1 {
-                break;
+        self.list(|cursor| {
+            if cursor.eat(closer)? {
+                return Ok(None);
+            }
+            let item = item(cursor)?;
+            if !cursor.eat(",")? {
+                // The next turn passes it.
+                { *cursor }.expect(closer)?;
+            }
+            Ok(Some(item))
+        })
+    }
+
+    /// What `next` reads, until it finds no more.
+    pub fn list<T>(&mut self, next: impl Fn(&mut Self) -> Read<Option<T>>) -> Read<Vec<T>> {
+        let (start, mut items) = (self.place(), Vec::new());
+        if let Some(reached) = (self.bookmarks).and_then(|all| all.borrow().get(&start).copied()) {
+            self.rest = &self.text[reached..];
+        }
+        loop {
+            let reached = self.place();
+            match (next(self), self.bookmarks) {
+                (Ok(Some(item)), _) => items.push(item),
+                (Ok(None), _) => return Ok(items),
+                (Err(Stop::Incomplete), Some(bookmarks)) => {
+                    bookmarks.borrow_mut().insert(start, reached);
+                    return Err(Stop::Incomplete);
+                }
+                (Err(stop), _) => return Err(stop),
             }
         }
-        Ok(items)
+    }
+
+    fn place(&self) -> usize {
+        self.text.len() - self.rest.len()
     }
 
     fn string(&mut self) -> Read<Option<String>> {

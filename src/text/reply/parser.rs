@@ -1,7 +1,7 @@
 //! Splits a reply into reasoning, text and calls as it arrives. Where the stream is cut changes
 //! only where the parts are.
 
-use super::cursor::{Cursor, Read, Stop, StringEnd};
+use super::cursor::{Bookmarks, Cursor, Read, Stop, StringEnd};
 use super::formats::{CallFormat, is_part_of_call};
 use super::{Opening, ReplyFormat, calls};
 use crate::text::{Tool, ToolCall};
@@ -58,6 +58,8 @@ pub(crate) struct Parser {
     calls_len: usize,
     /// What ends the string that the unfinished call is in.
     awaited: Option<StringEnd>,
+    /// How far that call has been read.
+    bookmarks: Bookmarks,
 }
 
 impl Parser {
@@ -101,6 +103,7 @@ impl Parser {
             opener_len: 0,
             calls_len: 0,
             awaited: None,
+            bookmarks: Bookmarks::default(),
         }
     }
 
@@ -145,12 +148,14 @@ impl Parser {
     pub fn move_to(&mut self, place: Place, len: usize) {
         self.held.drain(..self.held.len() - len);
         (self.place, self.awaited) = (place, None);
+        self.bookmarks.take();
     }
 
     /// Forgets what has followed the opener of the calls.
     pub fn restart_calls(&mut self) {
         self.held.truncate(self.opener_len);
         (self.place, self.calls_len, self.awaited) = (Place::Calls, 0, None);
+        self.bookmarks.take();
     }
 
     pub fn push(&mut self, text: &str, emit: &mut dyn FnMut(Part)) {
@@ -158,7 +163,7 @@ impl Parser {
             return;
         }
         self.held.push_str(text);
-        // A call is read from its start each time, so wait for a sign that could end one.
+        // A string is read from its start each time, so wait for a sign that could end a call.
         self.awaited
             .take_if(|end| end.comes(&self.held, text.len()));
         let may_end =
@@ -243,8 +248,12 @@ impl Parser {
     }
 
     fn read_calls(&mut self, emit: &mut dyn FnMut(Part)) -> bool {
-        let mut cursor = self.cursor();
-        let outcome = self.next_call(&mut cursor);
+        let mut cursor = Cursor::resuming(&self.held[self.calls_len..], &self.bookmarks);
+        let mut outcome = self.next_call(&mut cursor);
+        if !matches!(outcome, Err(Stop::Incomplete)) && !self.bookmarks.take().is_empty() {
+            cursor = self.cursor();
+            outcome = self.next_call(&mut cursor);
+        }
         let rest_len = cursor.rest.len();
         self.awaited = cursor.awaited;
         match outcome {

@@ -1,10 +1,10 @@
 //! Takes a JSON Schema apart, for the notations that are not JSON.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 pub(crate) use super::cursor::is_in_key;
-use crate::error::{Result, ensure, error};
-use crate::text::{MAX_COPIED_BYTES, room_of, room_of_fields};
+use crate::error::{Result, TryClone, ensure, error, excerpt, ok_unless_starved, try_push};
+use crate::text::{MAX_COPIED_BYTES, json, room_of, room_of_fields};
 
 const TYPES: [&str; 7] = [
     "string", "number", "integer", "boolean", "null", "array", "object",
@@ -24,6 +24,7 @@ const NOTES: [&str; 12] = [
     "title",
     "writeOnly",
 ];
+const PURPOSE: &str = "the tools' schemas";
 const MAX_DEPTH: usize = 32;
 const MAX_STEPS: usize = 4096;
 
@@ -38,14 +39,12 @@ pub(crate) struct Alternative {
 
 impl Alternative {
     /// The only values that are allowed, if it lists them.
-    pub fn choices(&self) -> Option<Vec<&Value>> {
-        let listed = self.keywords.get("enum").and_then(Value::as_array);
-        let mut choices: Vec<_> = match self.keywords.get("const") {
-            Some(only) => vec![only],
-            None => listed?.iter().collect(),
+    pub fn choices(&self) -> Option<impl Iterator<Item = &Value>> {
+        let choices = match self.keywords.get("const") {
+            Some(only) => std::slice::from_ref(only),
+            None => self.keywords.get("enum")?.as_array()?,
         };
-        choices.retain(|value| is_of_type(value, self.kind));
-        Some(choices)
+        Some(choices.iter().filter(|value| is_of_type(value, self.kind)))
     }
 
     pub fn count(&self, keyword: &str) -> Option<u64> {
@@ -63,12 +62,13 @@ pub(crate) struct Copies {
 
 impl Copies {
     pub fn of(&mut self, value: &Value) -> Result<Value> {
-        self.add(room_of(value)).map(|()| value.clone())
+        self.add(room_of(value))?;
+        value.try_clone()
     }
 
     pub fn of_keywords(&mut self, keywords: &Keywords) -> Result<Keywords> {
-        self.add(room_of_fields(keywords))
-            .map(|()| keywords.clone())
+        self.add(room_of_fields(keywords))?;
+        keywords.try_clone()
     }
 
     pub fn are_too_many(&self) -> bool {
@@ -113,30 +113,39 @@ pub(crate) fn alternatives(
         for kind in kinds {
             copies.add(room_of(&Value::Null))?;
             let keywords = copies.of_keywords(&keywords)?;
-            alternatives.push(Alternative { kind, keywords });
+            try_push(&mut alternatives, Alternative { kind, keywords }, PURPOSE)?;
         }
     }
-    alternatives.retain(|way| way.choices().is_none_or(|choices| !choices.is_empty()));
+    alternatives.retain(|way| {
+        way.choices()
+            .is_none_or(|mut choices| choices.next().is_some())
+    });
     Ok(alternatives)
 }
 
 /// The types that the argument `key` may have. All of them, where the schema does not say.
-pub(super) fn types_of_property(parameters: &Value, key: &str) -> Vec<&'static str> {
+pub(super) fn types_of_property(parameters: &Value, key: &str) -> Result<Vec<&'static str>> {
     let mut copies = Copies::default();
-    let mut ways_of =
-        |schema: &Value| alternatives(parameters, schema, &mut copies).unwrap_or_default();
+    let mut ways_of = |schema: &Value| {
+        ok_unless_starved(alternatives(parameters, schema, &mut copies))
+            .map(Option::unwrap_or_default)
+    };
     let mut types = Vec::new();
-    for object in ways_of(parameters) {
+    for object in ways_of(parameters)? {
         let get = |keyword| object.keywords.get(keyword);
         let declared = get("properties").and_then(|properties| properties.get(key));
         if let Some(schema) = declared.or(get("additionalProperties")) {
-            types.extend(ways_of(schema).iter().map(|way| way.kind));
+            for Alternative { kind, .. } in ways_of(schema)? {
+                if !types.contains(&kind) {
+                    types.push(kind);
+                }
+            }
         }
     }
     if types.is_empty() {
         types.extend(TYPES);
     }
-    types
+    Ok(types)
 }
 
 pub(super) fn is_of_type(value: &Value, kind: &str) -> bool {
@@ -202,7 +211,7 @@ impl Flattener<'_> {
                     conditions.push(ways);
                 }
                 note if NOTES.contains(&note) => {}
-                _ => _ = own.insert(keyword.clone(), self.copies.of(value)?),
+                _ => _ = own.insert(keyword.try_clone()?, self.copies.of(value)?),
             }
         }
         let mut ways = vec![own];
@@ -234,7 +243,10 @@ impl Flattener<'_> {
 /// The keywords that demand all that both do.
 fn merge(mut keywords: Keywords, others: &Keywords) -> Result<Keywords> {
     for (keyword, other) in others {
-        let own = keywords.entry(keyword).or_insert_with(|| other.clone());
+        let Some(own) = keywords.get_mut(keyword) else {
+            keywords.insert(keyword.try_clone()?, other.try_clone()?);
+            continue;
+        };
         match (keyword.as_str(), own, other) {
             (_, own, _) if own == other => {}
             ("type", own, _) => {
@@ -242,19 +254,25 @@ fn merge(mut keywords: Keywords, others: &Keywords) -> Result<Keywords> {
                 kinds.retain(|kind| allowed.contains(kind));
                 *own = kinds.into();
             }
-            ("required", Value::Array(own), Value::Array(more)) => own.extend(more.clone()),
+            ("required", Value::Array(own), Value::Array(more)) => {
+                for name in more {
+                    try_push(own, name.try_clone()?, PURPOSE)?;
+                }
+            }
             ("properties", Value::Object(own), Value::Object(more)) => {
                 for (key, schema) in more {
-                    let known = own.entry(key).or_insert_with(|| schema.clone());
-                    if known != schema {
-                        demand_too(known, schema);
+                    match own.get_mut(key) {
+                        Some(known) if known == schema => {}
+                        Some(known) => demand_too(known, schema.try_clone()?)?,
+                        None => _ = own.insert(key.try_clone()?, schema.try_clone()?),
                     }
                 }
             }
             _ => {
                 return Err(error!(
                     Unsupported,
-                    "two values of {keyword:.40?} cannot be combined in this model's tool calls"
+                    "two values of {:?} cannot be combined in this model's tool calls",
+                    excerpt(keyword)
                 ));
             }
         }
@@ -263,18 +281,21 @@ fn merge(mut keywords: Keywords, others: &Keywords) -> Result<Keywords> {
 }
 
 /// Any number of merges must leave `schema` shallow, since it is copied and dropped by recursion.
-fn demand_too(schema: &mut Value, other: &Value) {
+fn demand_too(schema: &mut Value, other: Value) -> Result<()> {
     let alone = schema
         .as_object_mut()
         .filter(|keywords| keywords.len() == 1);
     match alone.and_then(|keywords| keywords.get_mut("allOf")) {
-        Some(Value::Array(parts)) => parts.push(other.clone()),
-        _ => *schema = json!({"allOf": [schema.take(), other]}),
+        Some(Value::Array(parts)) => try_push(parts, other, PURPOSE)?,
+        _ => *schema = json::object([("allOf", Value::Array(vec![schema.take(), other]))]),
     }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

@@ -39,7 +39,7 @@ impl ReplyStyle {
             name,
             arguments,
         });
-        let calls = writing::calls(calls, &both);
+        let calls = writing::calls(calls, both).expect("there is memory for an example");
         format!("{}{opener}Yes. {calls}", reasoning.unwrap_or_default())
     }
 

@@ -8,7 +8,7 @@ use minijinja::{AutoEscape, Environment, State, Value};
 use serde_json::Map;
 
 use super::{checks, clock, costs, json, source, values};
-use crate::error::{Error, ErrorKind, Result, error};
+use crate::error::{Error, ErrorKind, Result, error, try_string};
 use crate::os::{DefaultFloatMode, panics};
 
 pub(super) const MAX_OUTPUT_BYTES: usize = 16 << 20;
@@ -50,11 +50,9 @@ impl Engine {
         })
     }
 
-    pub fn source(&self) -> String {
-        let template = self.environment.get_template(NAME);
-        template
-            .map(|template| template.source().to_owned())
-            .unwrap_or_default()
+    pub fn source(&self) -> Result<String> {
+        let template = self.environment.get_template(NAME).map_err(explain)?;
+        try_string(template.source())
     }
 
     pub fn render(&self, variables: &Map<String, serde_json::Value>) -> Result<String> {
@@ -170,6 +168,12 @@ fn explain(error: minijinja::Error) -> Error {
     while let Some(deeper) = cause.source() {
         cause = deeper;
         innermost = deeper.downcast_ref().unwrap_or(innermost);
+    }
+    if cause.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::OutOfMemory) {
+        return error!(
+            OutOfMemory,
+            "cannot allocate more memory for the chat template's output"
+        );
     }
     let detail = innermost.detail().unwrap_or_default();
     let detail: String = detail

@@ -5,11 +5,11 @@ use std::cell::OnceCell;
 use serde_json::{Map, Value, json};
 
 use super::engine::Engine;
-use crate::error::{Error, Result, ok_unless_starved};
+use crate::error::{Error, Result, ok_unless_starved, try_format};
 use crate::text::reply::formats::{CallFormat, GENERIC};
 use crate::text::reply::framing::Framing;
 use crate::text::reply::{Opening, Parser, Part, ReplyFormat, framing};
-use crate::text::{Tool, ToolCall};
+use crate::text::{Tool, ToolCall, json};
 
 /// Texts that no template holds.
 const FIRST: &str = "probe_first";
@@ -47,7 +47,7 @@ pub(super) struct CallHabits {
 
 impl Habits {
     pub fn of(engine: &Engine) -> Result<Self> {
-        let (source, starved) = (engine.source(), OnceCell::new());
+        let (source, starved) = (engine.source()?, OnceCell::new());
         let probe = Probe { engine, starved };
         let said = |role| json!({"role": role, "content": SAID});
         let takes = |role| {
@@ -97,21 +97,26 @@ impl Habits {
 
 impl CallHabits {
     /// The call as this template wants it.
-    pub fn call(&self, id: &str, name: &str, arguments: Value) -> Value {
+    pub fn call(&self, id: &str, name: &str, arguments: Value) -> Result<Value> {
         let arguments = match self.needs_text_arguments {
-            true => arguments.to_string().into(),
+            true => try_format!("{arguments}")?.into(),
             false => arguments,
         };
-        json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}})
+        let function = json::object([("name", json::string(name)?), ("arguments", arguments)]);
+        Ok(json::object([
+            ("id", json::string(id)?),
+            ("type", "function".into()),
+            ("function", function),
+        ]))
     }
 
-    fn exchange(&self, names: &[&str], id: &str, content: &str) -> Vec<Value> {
+    fn exchange(&self, names: &[&str], id: &str, content: &str) -> Result<Vec<Value>> {
         let calls = names.iter().map(|name| self.call(id, name, arguments()));
         let content = (!self.needs_null_content).then_some(content);
-        let calls: Value = calls.collect();
+        let calls: Value = calls.collect::<Result<_>>()?;
         let turn = json!({"role": "assistant", "content": content, "tool_calls": calls});
         let results = names.iter().map(|_| result(id));
-        [question(), turn].into_iter().chain(results).collect()
+        Ok([question(), turn].into_iter().chain(results).collect())
     }
 }
 
@@ -131,7 +136,15 @@ impl Probe<'_> {
         for name in ["bos_token", "eos_token"] {
             variables.insert(name.into(), "".into());
         }
-        ok_unless_starved(self.engine.render(&variables)).unwrap_or_else(|error| {
+        self.unless_failed(self.engine.render(&variables))
+    }
+
+    fn render_calls(&self, turns: Result<Vec<Value>>) -> Option<String> {
+        self.render(self.unless_failed(turns)?, true)
+    }
+
+    fn unless_failed<T>(&self, outcome: Result<T>) -> Option<T> {
+        ok_unless_starved(outcome).unwrap_or_else(|error| {
             self.starved.get_or_init(|| error);
             None
         })
@@ -148,7 +161,7 @@ impl Probe<'_> {
                 needs_text_arguments: text,
                 ..CallHabits::default()
             };
-            let Some(text) = self.render(habits.exchange(&[FIRST], SHORT_ID, ""), true) else {
+            let Some(text) = self.render_calls(habits.exchange(&[FIRST], SHORT_ID, "")) else {
                 continue;
             };
             let reply = text.split_once(QUESTION).map_or("", |(_, reply)| reply);
@@ -162,7 +175,7 @@ impl Probe<'_> {
     }
 
     fn other_habits(&self, habits: CallHabits) -> CallHabits {
-        let render = |names, id, content| self.render(habits.exchange(names, id, content), true);
+        let render = |names, id, content| self.render_calls(habits.exchange(names, id, content));
         let has_both = |text: String| {
             let reply = text.split_once(QUESTION);
             reply.is_some_and(|(_, reply)| reply.matches(SECOND).count() > 2)

@@ -1,15 +1,19 @@
 //! All that a caller hands to a template, none of which may become a marker.
 
+use std::fmt::Display;
+
 use serde::de::IgnoredAny;
 use serde_json::{Deserializer, Map, Value};
 
 use super::engine::MAX_OUTPUT_BYTES;
 use super::values::MAX_DEPTH;
-use super::{Message, PromptOptions};
-use crate::error::{Result, ensure, error};
-use crate::text::check_json_size;
+use super::{Message, PromptOptions, Tool};
+use crate::error::{
+    Result, TryClone, ensure, error, excerpt, try_append, try_clone_each, try_collect, try_push,
+};
+use crate::text::{check_json_size, json};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Debug, Default)]
 pub(super) struct Input {
     pub turns: Vec<Turn>,
     /// The functions, each with its name, description and parameters.
@@ -20,7 +24,7 @@ pub(super) struct Input {
     pub started: Option<Turn>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Debug, Default)]
 pub(super) struct Turn {
     pub role: String,
     pub content: String,
@@ -29,7 +33,7 @@ pub(super) struct Turn {
     pub call_id: String,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Debug)]
 pub(super) struct Call {
     pub id: String,
     pub name: String,
@@ -46,13 +50,38 @@ impl Turn {
     }
 }
 
+impl TryClone for Turn {
+    fn try_clone(&self) -> Result<Self> {
+        Ok(Self {
+            role: self.role.try_clone()?,
+            content: self.content.try_clone()?,
+            reasoning: self.reasoning.try_clone()?,
+            calls: self.calls.try_clone()?,
+            call_id: self.call_id.try_clone()?,
+        })
+    }
+}
+
+impl TryClone for Call {
+    fn try_clone(&self) -> Result<Self> {
+        Ok(Self {
+            id: self.id.try_clone()?,
+            name: self.name.try_clone()?,
+            arguments: self.arguments.try_clone()?,
+        })
+    }
+}
+
+/// Gives a text's replacement, if it is to have one.
+type Change<'a> = dyn FnMut(&str) -> Result<Option<String>> + 'a;
+
 impl Input {
     pub fn new(messages: &[Message], options: &PromptOptions) -> Result<Self> {
         check_size(messages, options)?;
         let turns = messages.iter().enumerate().map(|(index, message)| {
             turn(message).map_err(|error| error.about(format_args!("messages[{index}]")))
         });
-        let mut turns: Vec<Turn> = turns.collect::<Result<_>>()?;
+        let mut turns = try_collect(turns, "the messages")?;
         let is_open = |last: &mut Turn| last.role == "assistant" && last.calls.is_empty();
         let started = turns.pop_if(|last| options.continue_last && is_open(last));
         ensure!(
@@ -60,90 +89,103 @@ impl Input {
             InvalidArgument,
             "to be continued, the last message must be the assistant's and have no tool calls"
         );
-        let tools = options.tools.iter().map(|tool| {
-            let mut function = tool.to_json()["function"].take();
-            // Templates look inside it without asking whether it is there.
-            if !tool.parameters.is_object() {
-                function["parameters"] = serde_json::json!({"type": "object", "properties": {}});
-            }
-            function
-        });
         Ok(Self {
             turns,
-            tools: tools.collect(),
-            variables: options.variables.clone(),
-            instruction: options.instruction.clone(),
+            tools: try_collect(options.tools.iter().map(function), "the tools")?,
+            variables: options.variables.try_clone()?,
+            instruction: options.instruction.try_clone()?,
             started,
         })
     }
 
-    /// Shows `visit` each text that [`Self::map`] would change.
-    pub fn each_text(&self, visit: &mut dyn FnMut(&str)) {
-        for turn in self.turns.iter().chain(&self.started) {
-            for text in [&turn.content, &turn.reasoning, &turn.call_id] {
-                visit(text);
-            }
-            for call in &turn.calls {
-                visit(&call.id);
-                visit(&call.name);
-                visit_fields(&call.arguments, visit);
-            }
-        }
-        for value in self.tools.iter().chain(self.variables.values()) {
-            visit_value(value, visit);
-        }
-        visit(&self.instruction);
+    /// A copy that ends after `count` turns.
+    pub fn first_turns(&self, count: usize) -> Result<Self> {
+        Ok(Self {
+            turns: try_clone_each(&self.turns[..count])?,
+            tools: self.tools.try_clone()?,
+            variables: self.variables.try_clone()?,
+            instruction: self.instruction.try_clone()?,
+            started: None,
+        })
     }
 
-    /// A copy in which `change` has been applied to every text but the roles.
-    pub fn map(&self, change: &mut dyn FnMut(&str) -> String) -> Self {
-        let mut input = self.clone();
-        for turn in input.turns.iter_mut().chain(&mut input.started) {
+    /// Shows `change` every text but the roles.
+    pub fn change_texts(&mut self, change: &mut Change) -> Result<()> {
+        for turn in self.turns.iter_mut().chain(&mut self.started) {
             for text in [&mut turn.content, &mut turn.reasoning, &mut turn.call_id] {
-                *text = change(text);
+                change_text(text, change)?;
             }
             for call in &mut turn.calls {
-                (call.id, call.name) = (change(&call.id), change(&call.name));
-                map_fields(&mut call.arguments, change);
+                change_text(&mut call.id, change)?;
+                change_text(&mut call.name, change)?;
+                change_fields(&mut call.arguments, change)?;
             }
         }
-        for value in input.tools.iter_mut().chain(input.variables.values_mut()) {
-            map_value(value, change);
+        for value in self.tools.iter_mut().chain(self.variables.values_mut()) {
+            change_value(value, change)?;
         }
-        input.instruction = change(&input.instruction);
-        input
+        change_text(&mut self.instruction, change)
     }
+}
+
+impl TryClone for Input {
+    fn try_clone(&self) -> Result<Self> {
+        Ok(Self {
+            started: self.started.try_clone()?,
+            ..self.first_turns(self.turns.len())?
+        })
+    }
+}
+
+fn function(tool: &Tool) -> Result<Value> {
+    let parameters = match tool.parameters.is_object() {
+        true => tool.parameters.try_clone()?,
+        // Templates look inside it without asking whether it is there.
+        false => serde_json::json!({"type": "object", "properties": {}}),
+    };
+    Ok(json::object([
+        ("name", json::string(&tool.name)?),
+        ("description", json::string(&tool.description)?),
+        ("parameters", parameters),
+    ]))
 }
 
 fn turn(message: &Message) -> Result<Turn> {
     let calls = message.tool_calls.iter().enumerate().map(|(index, call)| {
-        let arguments = match call.arguments.trim() {
-            "" => Map::new(),
-            text => serde_json::from_str(&quote_huge_numbers(text)).map_err(|error| {
-                error!(
-                    InvalidArgument,
-                    "the arguments of tool_calls[{index}] are not a JSON object: {:.200}",
-                    error.to_string()
-                )
-            })?,
-        };
         Ok(Call {
-            id: call.id.clone(),
-            name: call.name.clone(),
-            arguments,
+            id: call.id.try_clone()?,
+            name: call.name.try_clone()?,
+            arguments: arguments(call.arguments.trim(), index)?,
         })
     });
     Ok(Turn {
-        calls: calls.collect::<Result<_>>()?,
-        reasoning: message.reasoning.clone(),
-        call_id: message.tool_call_id.clone(),
-        ..Turn::new(&message.role, &message.content)
+        role: message.role.try_clone()?,
+        content: message.content.try_clone()?,
+        reasoning: message.reasoning.try_clone()?,
+        calls: try_collect(calls, "a message's calls")?,
+        call_id: message.tool_call_id.try_clone()?,
     })
 }
 
+fn arguments(text: &str, index: usize) -> Result<Map<String, Value>> {
+    if text.is_empty() {
+        return Ok(Map::new());
+    }
+    let wrong = |cause: &dyn Display| {
+        error!(
+            InvalidArgument,
+            "the arguments of tool_calls[{index}] are not a JSON object: {cause}"
+        )
+    };
+    match json::parse(quote_huge_numbers(text)?.as_bytes(), |cause| wrong(&cause))? {
+        Value::Object(fields) => Ok(fields),
+        _ => Err(wrong(&excerpt(text))),
+    }
+}
+
 /// A model may write a number that no double holds. As a string, it can still be history.
-fn quote_huge_numbers(mut rest: &str) -> String {
-    let mut json = String::with_capacity(rest.len());
+fn quote_huge_numbers(mut rest: &str) -> Result<String> {
+    let mut json = String::new();
     while let Some(start) = rest.find(|sign: char| matches!(sign, '"' | '-' | '0'..='9')) {
         let mut values = Deserializer::from_str(&rest[start..]).into_iter::<IgnoredAny>();
         if !matches!(values.next(), Some(Ok(_))) {
@@ -153,10 +195,10 @@ fn quote_huge_numbers(mut rest: &str) -> String {
         let value = &rest[start..end];
         let is_huge = !value.starts_with('"') && serde_json::from_str::<f64>(value).is_err();
         let quote = if is_huge { "\"" } else { "" };
-        json.extend([&rest[..start], quote, value, quote]);
+        try_append(&mut json, &[&rest[..start], quote, value, quote])?;
         rest = &rest[end..];
     }
-    json + rest
+    try_append(&mut json, &[rest]).map(|()| json)
 }
 
 /// Bounds what is about to be copied.
@@ -164,10 +206,10 @@ fn check_size(messages: &[Message], options: &PromptOptions) -> Result<()> {
     let mut bytes = options.instruction.len();
     bytes += messages.iter().map(Message::bytes).sum::<usize>();
     for tool in &options.tools {
-        bytes += tool.name.len() + tool.description.len() + size(&tool.parameters, 0)?;
+        bytes += tool.name.len() + tool.description.len() + bytes_of(&tool.parameters)?;
     }
     for (name, value) in &options.variables {
-        bytes += name.len() + size(value, 0)?;
+        bytes += name.len() + bytes_of(value)?;
     }
     ensure!(
         bytes <= MAX_OUTPUT_BYTES,
@@ -181,52 +223,48 @@ fn check_size(messages: &[Message], options: &PromptOptions) -> Result<()> {
     )
 }
 
-fn size(value: &Value, depth: usize) -> Result<usize> {
+fn bytes_of(value: &Value) -> Result<usize> {
+    let size = json::Size::of(value);
     ensure!(
-        depth <= MAX_DEPTH,
+        size.depth <= MAX_DEPTH,
         InvalidArgument,
         "a tool's schema or a template's variable is more than {MAX_DEPTH} levels deep"
     );
-    let field = |(key, field): (&String, _)| Ok(key.len() + size(field, depth + 1)?);
-    let inside: Result<usize> = match value {
-        Value::String(text) => Ok(text.len()),
-        Value::Array(items) => items.iter().map(|item| size(item, depth + 1)).sum(),
-        Value::Object(fields) => fields.iter().map(field).sum(),
-        _ => Ok(0),
-    };
-    Ok(1 + inside?)
+    Ok(size.values + size.text_bytes)
 }
 
-fn visit_value(value: &Value, visit: &mut dyn FnMut(&str)) {
+fn change_text(text: &mut String, change: &mut Change) -> Result<()> {
+    if let Some(changed) = change(text)? {
+        *text = changed;
+    }
+    Ok(())
+}
+
+fn change_value(value: &mut Value, change: &mut Change) -> Result<()> {
     match value {
-        Value::String(text) => visit(text),
-        Value::Array(items) => items.iter().for_each(|item| visit_value(item, visit)),
-        Value::Object(fields) => visit_fields(fields, visit),
-        _ => {}
+        Value::String(text) => change_text(text, change),
+        Value::Array(items) => (items.iter_mut()).try_for_each(|item| change_value(item, change)),
+        Value::Object(fields) => change_fields(fields, change),
+        _ => Ok(()),
     }
 }
 
-fn visit_fields(fields: &Map<String, Value>, visit: &mut dyn FnMut(&str)) {
-    for (key, value) in fields {
-        visit_value(value, visit);
-        visit(key);
+fn change_fields(fields: &mut Map<String, Value>, change: &mut Change) -> Result<()> {
+    let mut renamed = Vec::new();
+    for (place, (key, value)) in fields.iter_mut().enumerate() {
+        change_value(value, change)?;
+        if let Some(changed) = change(key)? {
+            try_push(&mut renamed, (place, changed), "an object's keys")?;
+        }
     }
-}
-
-fn map_value(value: &mut Value, change: &mut dyn FnMut(&str) -> String) {
-    match value {
-        Value::String(text) => *text = change(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| map_value(item, change)),
-        Value::Object(fields) => map_fields(fields, change),
-        _ => {}
+    if !renamed.is_empty() {
+        let mut renamed = renamed.into_iter().peekable();
+        for (place, (key, value)) in std::mem::take(fields).into_iter().enumerate() {
+            let changed = renamed.next_if(|&(at, _)| at == place);
+            fields.insert(changed.map_or(key, |(_, changed)| changed), value);
+        }
     }
-}
-
-fn map_fields(fields: &mut Map<String, Value>, change: &mut dyn FnMut(&str) -> String) {
-    for (key, mut value) in std::mem::take(fields) {
-        map_value(&mut value, change);
-        fields.insert(change(&key), value);
-    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -235,35 +273,32 @@ mod tests {
 
     use super::*;
 
-    /// A text that only one of them reached could smuggle a marker in.
+    /// A text that it did not reach could smuggle a marker in.
     #[test]
-    fn the_texts_that_are_visited_are_those_that_are_mapped() {
-        let fields = |value: Value| value.as_object().unwrap().clone();
-        let turn = |n: u8| Turn {
-            role: "user".into(),
-            content: format!("content{n}"),
-            reasoning: format!("reasoning{n}"),
-            calls: vec![Call {
-                id: format!("id{n}"),
-                name: format!("name{n}"),
-                arguments: fields(json!({"a": ["b", {"c": "d"}, 1]})),
-            }],
-            call_id: format!("answers{n}"),
+    fn every_text_but_a_role_can_be_changed() {
+        let input = |a: &str| {
+            let fields = |value: Value| value.as_object().unwrap().clone();
+            let turn = || Turn {
+                role: "a".into(),
+                content: a.into(),
+                reasoning: a.into(),
+                calls: vec![Call {
+                    id: a.into(),
+                    name: a.into(),
+                    arguments: fields(json!({"first": 1, a: [a, {a: a}], "last": a})),
+                }],
+                call_id: a.into(),
+            };
+            Input {
+                turns: vec![turn()],
+                tools: vec![json!({a: {a: [a]}})],
+                variables: fields(json!({"variable": [{a: a}]})),
+                instruction: a.into(),
+                started: Some(turn()),
+            }
         };
-        let input = Input {
-            turns: vec![turn(1)],
-            tools: vec![json!({"e": {"f": ["g"]}})],
-            variables: fields(json!({"variable": [{"h": "i"}]})),
-            instruction: "instruction".into(),
-            started: Some(turn(2)),
-        };
-        let (mut visited, mut mapped) = (Vec::new(), Vec::new());
-        input.each_text(&mut |text| visited.push(text.to_owned()));
-        input.map(&mut |text| {
-            mapped.push(text.to_owned());
-            text.into()
-        });
-        assert_eq!(visited, mapped);
-        assert_eq!(visited.len(), 2 * 9 + 3 + 2 + 1);
+        let mut changed = input("a").try_clone().unwrap();
+        (changed.change_texts(&mut |text| Ok((text == "a").then(|| "b".into())))).unwrap();
+        assert_eq!(format!("{changed:?}"), format!("{:?}", input("b")));
     }
 }

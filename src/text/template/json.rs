@@ -1,6 +1,7 @@
 //! The `tojson` filter of transformers, which is Python's `json.dumps` and not Jinja's filter.
 
 use std::fmt::Write;
+use std::io;
 
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Error, State, Value};
@@ -47,11 +48,11 @@ pub(super) fn tojson(
         indent,
         comma,
         colon,
-        text: String::new(),
+        text: Text::default(),
     };
     options.assert_all_used()?;
     writer.value(value, 0)?;
-    Ok(writer.text)
+    Ok(writer.text.0)
 }
 
 struct JsonWriter<'a, 'template, 'env> {
@@ -61,7 +62,18 @@ struct JsonWriter<'a, 'template, 'env> {
     indent: Option<String>,
     comma: String,
     colon: String,
-    text: String,
+    text: Text,
+}
+
+#[derive(Default)]
+struct Text(String);
+
+impl Text {
+    fn push(&mut self, more: &str) -> Result<(), Error> {
+        (self.0.try_reserve(more.len()))
+            .map_err(|cause| invalid("tojson fails").with_source(io::Error::from(cause)))?;
+        Ok(self.0.write_str(more)?)
+    }
 }
 
 impl JsonWriter<'_, '_, '_> {
@@ -69,7 +81,7 @@ impl JsonWriter<'_, '_, '_> {
         if depth > MAX_DEPTH {
             return Err(too_deep());
         }
-        if self.text.len() > MAX_OUTPUT_BYTES {
+        if self.text.0.len() > MAX_OUTPUT_BYTES {
             return Err(invalid(format!(
                 "tojson's output is over {MAX_OUTPUT_BYTES} bytes"
             )));
@@ -78,7 +90,7 @@ impl JsonWriter<'_, '_, '_> {
         match value.kind() {
             ValueKind::String => self.string(value.as_str().unwrap_or_default()),
             ValueKind::Seq | ValueKind::Iterable => {
-                self.list(['[', ']'], value.try_iter()?, depth, |this, item| {
+                self.list(["[", "]"], value.try_iter()?, depth, |this, item| {
                     this.value(item, depth + 1)
                 })
             }
@@ -87,74 +99,72 @@ impl JsonWriter<'_, '_, '_> {
                 if self.sort_keys {
                     keys.sort();
                 }
-                self.list(['{', '}'], keys.into_iter(), depth, |this, key| {
+                self.list(["{", "}"], keys.into_iter(), depth, |this, key| {
                     match key.as_str() {
                         Some(key) => this.string(key)?,
                         None => this.string(&scalar(key)?)?,
                     }
-                    this.text.push_str(&this.colon);
+                    this.text.push(&this.colon)?;
                     this.value(&value.get_item(key)?, depth + 1)
                 })
             }
-            _ => Ok(self.text.write_str(&scalar(value)?)?),
+            _ => self.text.push(&scalar(value)?),
         }
     }
 
     fn list(
         &mut self,
-        [open, close]: [char; 2],
+        [open, close]: [&str; 2],
         items: impl Iterator<Item = Value>,
         depth: usize,
         write: impl Fn(&mut Self, &Value) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        self.text.push(open);
+        self.text.push(open)?;
         let mut empty = true;
         for item in items {
             if !empty {
-                self.text.push_str(&self.comma);
+                self.text.push(&self.comma)?;
             }
             empty = false;
-            self.new_line(depth + 1);
+            self.new_line(depth + 1)?;
             write(self, &item)?;
         }
         if !empty {
-            self.new_line(depth);
+            self.new_line(depth)?;
         }
-        self.text.push(close);
-        Ok(())
+        self.text.push(close)
     }
 
-    fn new_line(&mut self, depth: usize) {
+    fn new_line(&mut self, depth: usize) -> Result<(), Error> {
         if let Some(indent) = &self.indent {
-            self.text.push('\n');
-            self.text
-                .extend(std::iter::repeat_n(indent.as_str(), depth));
+            self.text.push("\n")?;
+            (0..depth).try_for_each(|_| self.text.push(indent))?;
         }
+        Ok(())
     }
 
     fn string(&mut self, text: &str) -> Result<(), Error> {
         // Paid for beforehand, since escaping can make a string six times as long.
         self.state.consume_fuel(text.len() as u64 / 16)?;
-        self.text.push('"');
+        self.text.push("\"")?;
         for letter in text.chars() {
             match letter {
-                '"' => self.text.push_str("\\\""),
-                '\\' => self.text.push_str("\\\\"),
-                '\n' => self.text.push_str("\\n"),
-                '\r' => self.text.push_str("\\r"),
-                '\t' => self.text.push_str("\\t"),
-                '\x08' => self.text.push_str("\\b"),
-                '\x0c' => self.text.push_str("\\f"),
+                '"' => self.text.push("\\\"")?,
+                '\\' => self.text.push("\\\\")?,
+                '\n' => self.text.push("\\n")?,
+                '\r' => self.text.push("\\r")?,
+                '\t' => self.text.push("\\t")?,
+                '\x08' => self.text.push("\\b")?,
+                '\x0c' => self.text.push("\\f")?,
                 _ if letter < ' ' || (self.ascii && letter > '~') => {
                     for unit in letter.encode_utf16(&mut [0; 2]) {
-                        write!(self.text, "\\u{unit:04x}")?;
+                        self.text.push(&format!("\\u{unit:04x}"))?;
                     }
                 }
-                _ => self.text.push(letter),
+                _ => self.text.push(letter.encode_utf8(&mut [0; 4]))?,
             }
         }
-        self.text.push('"');
-        Ok(())
+        self.text.push("\"")
     }
 }
 

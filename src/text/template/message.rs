@@ -1,12 +1,15 @@
 //! Messages, tools and calls, and their JSON in the shape of OpenAI's chat completions.
 
+use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-use crate::error::{Result, ensure, error};
+use crate::error::{
+    Result, TryClone, ensure, error, excerpt, try_collect, try_format, try_join, try_string,
+};
 
 /// One turn of a conversation. Nothing in it becomes a special token or one of the template's
-/// markers.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// markers. It is serialized in the form of [`Self::to_json`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Message {
     /// Who speaks: usually `system`, `user`, `assistant` or `tool`.
@@ -14,10 +17,13 @@ pub struct Message {
     /// What they say.
     pub content: String,
     /// What the assistant thought first. Most templates leave it out of earlier turns.
+    #[serde(rename = "reasoning_content", skip_serializing_if = "String::is_empty")]
     pub reasoning: String,
     /// The calls that the assistant made.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<ToolCall>,
     /// The call that a `tool` message answers. If empty, results follow the order of the calls.
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub tool_call_id: String,
 }
 
@@ -84,24 +90,26 @@ impl Message {
             role: fields.required_text("role")?,
             content: fields.content()?,
             reasoning: fields.text(reasoning)?,
-            tool_calls: calls.collect::<Result<_>>()?,
+            tool_calls: try_collect(calls, "a message's calls")?,
             tool_call_id: fields.text("tool_call_id")?,
         })
     }
 
     /// The form that [`Self::from_json`] reads.
     pub fn to_json(&self) -> Value {
-        let mut json = json!({"role": self.role, "content": self.content});
-        if !self.reasoning.is_empty() {
-            json["reasoning_content"] = self.reasoning.as_str().into();
-        }
-        if !self.tool_calls.is_empty() {
-            json["tool_calls"] = self.tool_calls.iter().map(ToolCall::to_json).collect();
-        }
-        if !self.tool_call_id.is_empty() {
-            json["tool_call_id"] = self.tool_call_id.as_str().into();
-        }
-        json
+        json!(self)
+    }
+}
+
+impl TryClone for Message {
+    fn try_clone(&self) -> Result<Self> {
+        Ok(Self {
+            role: self.role.try_clone()?,
+            content: self.content.try_clone()?,
+            reasoning: self.reasoning.try_clone()?,
+            tool_calls: self.tool_calls.try_clone()?,
+            tool_call_id: self.tool_call_id.try_clone()?,
+        })
     }
 }
 
@@ -118,7 +126,7 @@ impl Tool {
     /// Reads an item of a request's `tools`, or the bare function that such an item holds.
     pub fn from_json(json: &Value) -> Result<Self> {
         let function = Fields::of(json, "")?.function()?;
-        let parameters = function.get("parameters").cloned().unwrap_or_default();
+        let parameters = function.get("parameters").unwrap_or(&Value::Null);
         ensure!(
             parameters.is_null() || parameters.is_object(),
             InvalidArgument,
@@ -128,7 +136,7 @@ impl Tool {
         Ok(Self {
             name: function.required_text("name")?,
             description: function.text("description")?,
-            parameters,
+            parameters: parameters.try_clone()?,
         })
     }
 
@@ -139,6 +147,16 @@ impl Tool {
             function["parameters"] = self.parameters.clone();
         }
         json!({"type": "function", "function": function})
+    }
+}
+
+impl TryClone for Tool {
+    fn try_clone(&self) -> Result<Self> {
+        Ok(Self {
+            name: self.name.try_clone()?,
+            description: self.description.try_clone()?,
+            parameters: self.parameters.try_clone()?,
+        })
     }
 }
 
@@ -163,8 +181,7 @@ impl ToolCall {
 
     /// The form that [`Self::from_json`] reads.
     pub fn to_json(&self) -> Value {
-        let function = json!({"name": self.name, "arguments": self.arguments});
-        json!({"id": self.id, "type": "function", "function": function})
+        json!(self)
     }
 
     fn read(json: &Value, path: &str) -> Result<Self> {
@@ -172,10 +189,47 @@ impl ToolCall {
         let id = fields.text("id")?;
         let function = fields.function()?;
         let arguments = match function.get("arguments") {
-            Some(object @ Value::Object(_)) => object.to_string(),
+            Some(object @ Value::Object(_)) => try_format!("{object}")?,
             _ => function.text("arguments")?,
         };
         Ok(Self::new(id, function.required_text("name")?, arguments))
+    }
+}
+
+impl TryClone for ToolCall {
+    fn try_clone(&self) -> Result<Self> {
+        Ok(Self {
+            id: self.id.try_clone()?,
+            name: self.name.try_clone()?,
+            arguments: self.arguments.try_clone()?,
+        })
+    }
+}
+
+impl Serialize for ToolCall {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Function<'a> {
+            name: &'a str,
+            arguments: &'a str,
+        }
+        #[derive(Serialize)]
+        struct Call<'a> {
+            id: &'a str,
+            r#type: &'a str,
+            function: Function<'a>,
+        }
+        let Self {
+            id,
+            name,
+            arguments,
+        } = self;
+        let call = Call {
+            id,
+            r#type: "function",
+            function: Function { name, arguments },
+        };
+        call.serialize(serializer)
     }
 }
 
@@ -209,7 +263,7 @@ impl<'a> Fields<'a> {
     fn text(&self, name: &str) -> Result<String> {
         let text = self.get(name).map_or(Some(""), Value::as_str);
         let wrong = || error!(InvalidArgument, "{} must be a string", self.path_of(name));
-        text.map(String::from).ok_or_else(wrong)
+        try_string(text.ok_or_else(wrong)?)
     }
 
     fn required_text(&self, name: &str) -> Result<String> {
@@ -240,8 +294,9 @@ impl<'a> Fields<'a> {
         ensure!(
             matches!(kind.as_str(), "" | "function"),
             Unsupported,
-            "{} is {kind:.40?}, and only \"function\" is supported",
-            self.path_of("type")
+            "{} is {:?}, and only \"function\" is supported",
+            self.path_of("type"),
+            excerpt(&kind)
         );
         match self.get("function") {
             Some(function) => Self::of(function, &self.path_of("function")),
@@ -260,11 +315,12 @@ impl<'a> Fields<'a> {
             ensure!(
                 kind == "text",
                 Unsupported,
-                "{} is {kind:.40?}, and only \"text\" is supported",
-                part.path_of("type")
+                "{} is {:?}, and only \"text\" is supported",
+                part.path_of("type"),
+                excerpt(&kind)
             );
             part.text("text")
         });
-        Ok(texts.collect::<Result<Vec<_>>>()?.join("\n"))
+        try_join(texts, "\n")
     }
 }

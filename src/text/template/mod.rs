@@ -30,7 +30,7 @@ use self::prompt::Layout;
 pub use self::prompt::{Prompt, PromptOptions};
 use super::{Tokenizer, check_json_size};
 use crate::Token;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, excerpt};
 use crate::gguf::Metadata;
 
 const KEY: &str = "tokenizer.chat_template";
@@ -70,7 +70,7 @@ impl ChatTemplate {
             error!(
                 InvalidArgument,
                 "no chat template is named {:?}: the built-in ones are {}",
-                &name[..name.floor_char_boundary(80)],
+                excerpt(name),
                 built_in_names()
             )
         })?;
@@ -132,8 +132,9 @@ impl ChatTemplate {
             engine::MAX_OUTPUT_BYTES
         );
         check_json_size([request.as_bytes()], "a chat template's variables")?;
-        let request = serde_json::from_str(request.trim_start_matches('\u{feff}'))
-            .map_err(|error| error!(InvalidArgument, "the request is not JSON: {error}"))?;
+        let request = super::json::parse(request.as_bytes(), |cause| {
+            error!(InvalidArgument, "the request is not JSON: {cause}")
+        })?;
         let Value::Object(request) = request else {
             return Err(error!(InvalidArgument, "the request is not a JSON object"));
         };
@@ -144,8 +145,8 @@ impl ChatTemplate {
 
     /// The tokens that ask the model for the next reply to `messages`.
     pub fn prompt(&self, tokenizer: &Tokenizer, messages: &[Message]) -> Result<Vec<Token>> {
-        let (layout, input) = self.lay_out(tokenizer, messages, &PromptOptions::default())?;
-        Ok(layout.tokens(&input, true)?.0)
+        let (layout, mut input) = self.lay_out(tokenizer, messages, &PromptOptions::default())?;
+        Ok(layout.tokens(&mut input, true)?.0)
     }
 
     /// As [`Self::prompt`], with tools and variables, and with the places that are worth a
@@ -169,7 +170,7 @@ impl ChatTemplate {
         options: &PromptOptions,
     ) -> Result<Prompt> {
         let (layout, input) = self.lay_out(tokenizer, messages, options)?;
-        layout.prompt(&input, capacity)
+        layout.prompt(input, capacity)
     }
 
     /// The tokens that the next prompt will start with, whatever the user or a tool says after
@@ -181,7 +182,7 @@ impl ChatTemplate {
         options: &PromptOptions,
     ) -> Result<Vec<Token>> {
         let (layout, input) = self.lay_out(tokenizer, messages, options)?;
-        layout.start_of_next(&input)
+        layout.start_of_next(input)
     }
 
     fn lay_out<'a>(

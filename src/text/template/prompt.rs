@@ -9,11 +9,14 @@ use super::input::{Input, Turn};
 use super::quoting::{self, Masks};
 use super::{Tool, special_tokens};
 use crate::Token;
-use crate::error::{ErrorKind, Result, ok_unless_starved, try_push};
-use crate::text::Tokenizer;
+use crate::error::{
+    ErrorKind, Result, TryClone, ok_unless_starved, try_append, try_collect, try_copy, try_push,
+    try_string,
+};
 use crate::text::markers::Fragment;
 use crate::text::reply::framing::{Framing, PLAIN, THINK};
 use crate::text::reply::{Opening, ReplyFormat};
+use crate::text::{Tokenizer, json};
 
 /// What goes into a prompt beside the messages. None of it becomes a marker.
 #[derive(Clone, Debug, Default)]
@@ -27,6 +30,17 @@ pub struct PromptOptions {
     pub instruction: String,
     /// Whether the last message is the start of the assistant's reply, which the model carries on.
     pub continue_last: bool,
+}
+
+impl TryClone for PromptOptions {
+    fn try_clone(&self) -> Result<Self> {
+        Ok(Self {
+            tools: self.tools.try_clone()?,
+            variables: self.variables.try_clone()?,
+            instruction: self.instruction.try_clone()?,
+            ..*self
+        })
+    }
 }
 
 /// The tokens that ask for a reply, and the places in them where a later prompt may branch off.
@@ -59,22 +73,26 @@ impl<'a> Layout<'a> {
         tokenizer: &'a Tokenizer,
         input: &Input,
     ) -> Result<Self> {
-        let mut source = engine.source();
+        let mut source = engine.source()?;
         // A model that has the token may reason, though its template never mentions it.
         let has_token = tokenizer.markers(true)?.find("<think>", 0);
         let has_token = has_token.is_some_and(|found| found.end - found.start == "<think>".len());
         let framing = (habits.framing).unwrap_or(if has_token { &THINK } else { &PLAIN });
         let markup = framing.markup().chain(habits.call_format().markup());
         for marker in markup.chain(["<tool_response>", "</tool_response>", "<tools>", "</tools>"]) {
-            source.extend(["\n", marker]);
+            try_append(&mut source, &["\n", marker])?;
         }
-        let roles: Vec<&str> = input.turns.iter().map(|turn| &*turn.role).collect();
+        let roles = try_collect(input.turns.iter().map(|turn| Ok(&*turn.role)), "the roles")?;
         let reserved = quoting::reserved_tokens(tokenizer, &roles, &source, |roles| {
             let mut variables = special_tokens(tokenizer);
-            let turns = roles
-                .iter()
-                .map(|role| json!({"role": role, "content": "."}));
-            variables.insert("messages".into(), turns.collect());
+            let turn = |role: &&str| {
+                Ok(json::object([
+                    ("role", json::string(role)?),
+                    ("content", ".".into()),
+                ]))
+            };
+            let turns = try_collect(roles.iter().map(turn), "the roles")?;
+            variables.insert("messages".into(), Value::Array(turns));
             variables.insert("add_generation_prompt".into(), true.into());
             engine.render(&variables)
         })?;
@@ -88,29 +106,25 @@ impl<'a> Layout<'a> {
         })
     }
 
-    pub fn prompt(&self, input: &Input, capacity: usize) -> Result<Prompt> {
-        let whole = match self.tokens(input, true) {
+    pub fn prompt(&self, mut input: Input, capacity: usize) -> Result<Prompt> {
+        let whole = match self.tokens(&mut input, true) {
             Ok((tokens, opening)) if tokens.len() > capacity => {
                 return Ok(self.without_places(tokens, opening));
             }
             Err(error) if error.kind() == ErrorKind::OutOfMemory => return Err(error),
             whole => whole,
         };
-        let system = Input {
-            turns: (input.turns.iter())
-                .take_while(|turn| is_system(turn))
-                .cloned()
-                .collect(),
-            started: None,
-            ..input.clone()
-        };
-        let start = ok_unless_starved(self.start_of_next(&system))?;
+        let system_turns = input.turns.iter().take_while(|it| is_system(it)).count();
+        let has_only_those = system_turns == input.turns.len() && input.started.is_none();
+        let start = ok_unless_starved(self.start_of_next(input.first_turns(system_turns)?))?;
         let (tokens, opening) = match (whole, &start) {
             // Some templates refuse a conversation without a question.
-            (Err(_), Some(start)) if system == *input => (start.clone(), Opening::Nothing),
+            (Err(_), Some(start)) if has_only_those => {
+                (try_copy(start, "tokens")?, Opening::Nothing)
+            }
             (outcome, _) => outcome?,
         };
-        let history = ok_unless_starved(self.tokens(input, false))?.map(|(tokens, _)| tokens);
+        let history = ok_unless_starved(self.tokens(&mut input, false))?.map(|(tokens, _)| tokens);
         let shared = |other: Option<Vec<_>>| other.map_or(0, |other| shared_len(&tokens, &other));
         let system_end = shared(start);
         Ok(Prompt {
@@ -134,21 +148,25 @@ impl<'a> Layout<'a> {
     }
 
     /// What the next prompt starts with, whatever the user or a tool says next.
-    pub fn start_of_next(&self, input: &Input) -> Result<Vec<Token>> {
+    pub fn start_of_next(&self, mut input: Input) -> Result<Vec<Token>> {
         let awaits_results = (input.turns.last()).is_some_and(|last| !last.calls.is_empty());
         let role = if awaits_results { "tool" } else { "user" };
-        let [one, other] = ["a", "1"].map(|content| {
-            let mut input = input.clone();
-            input.turns.extend(input.started.take());
-            input.turns.push(Turn::new(role, content));
-            self.tokens(&input, true).map(|(tokens, _)| tokens)
-        });
-        let mut tokens = one?;
-        tokens.truncate(shared_len(&tokens, &other?));
+        if let Some(started) = input.started.take() {
+            try_push(&mut input.turns, started, "the messages")?;
+        }
+        let mut after = |content| {
+            try_push(&mut input.turns, Turn::new(role, content), "the messages")?;
+            let outcome = self.tokens(&mut input, true);
+            input.turns.pop();
+            outcome.map(|(tokens, _)| tokens)
+        };
+        let mut tokens = after("a")?;
+        tokens.truncate(shared_len(&tokens, &after("1")?));
         Ok(tokens)
     }
 
-    pub fn tokens(&self, input: &Input, opens_reply: bool) -> Result<(Vec<Token>, Opening)> {
+    /// Leaves `input` as it was.
+    pub fn tokens(&self, input: &mut Input, opens_reply: bool) -> Result<(Vec<Token>, Opening)> {
         let tokenizer = self.tokenizer;
         let masks = Masks::new(tokenizer, &self.reserved, input, &self.source)?;
         let text = masks.render(input, |input| self.render(input, opens_reply))?;
@@ -157,7 +175,7 @@ impl<'a> Layout<'a> {
             match fragment {
                 Fragment::Marker(token) => try_push(&mut tokens, token, "tokens")?,
                 Fragment::Text(text) => {
-                    tokenizer.append(&masks.remove(text), false, &self.reserved, &mut tokens)?;
+                    tokenizer.append(&masks.remove(text)?, false, &self.reserved, &mut tokens)?;
                 }
             }
         }
@@ -174,7 +192,8 @@ impl<'a> Layout<'a> {
         let Input { mut turns, .. } = input;
         let mut variables = input.variables;
         // Granite's name for it.
-        if let Some(thinking) = variables.get("enable_thinking").cloned() {
+        if let Some(thinking) = variables.get("enable_thinking") {
+            let thinking = thinking.try_clone()?;
             variables.entry("thinking").or_insert(thinking);
         }
         variables.extend(special_tokens(self.tokenizer));
@@ -182,66 +201,73 @@ impl<'a> Layout<'a> {
         variables.shift_remove("tools");
         let mut additions = String::new();
         if !input.tools.is_empty() && self.habits.lists_tools {
-            let tool = |function| json!({"type": "function", "function": function});
-            variables.insert("tools".into(), input.tools.iter().map(tool).collect());
+            variables.insert("tools".into(), adapting::tools(input.tools));
         } else if !input.tools.is_empty() {
-            additions = adapting::describe_tools(self.habits.call_format(), &input.tools);
+            additions = adapting::describe_tools(self.habits.call_format(), input.tools)?;
         }
-        append(&mut additions, &input.instruction);
+        append(&mut additions, &input.instruction)?;
         if !additions.is_empty() {
             if !turns.first().is_some_and(is_system) {
-                turns.insert(0, Turn::new("system", self.default_system(&variables)?));
+                let system = Turn::new("system", self.default_system(&mut variables)?);
+                try_push(&mut turns, system, "the messages")?;
+                turns.rotate_right(1);
             }
-            append(&mut turns[0].content, &additions);
+            append(&mut turns[0].content, &additions)?;
         }
-        variables.insert("messages".into(), adapting::messages(self.habits, turns));
+        variables.insert("messages".into(), adapting::messages(self.habits, turns)?);
         let mut text = self.engine.render(&variables)?;
         if let Some(started) = input.started.filter(|_| opens_reply) {
-            self.start_reply(&mut text, &started);
+            self.start_reply(&mut text, &started)?;
         }
         Ok(text)
     }
 
-    /// The system prompt that the template supplies when it is given none.
-    fn default_system(&self, variables: &Map<String, Value>) -> Result<String> {
+    /// The system prompt that the template supplies when it is given none. It sets `messages`.
+    fn default_system(&self, variables: &mut Map<String, Value>) -> Result<String> {
         const STAND_IN: &str = "\u{e000}";
-        let render = |roles: &[(&str, &str)]| {
+        let mut render = |roles: &[(&str, &str)]| {
             let turn = |(role, content): &_| json!({"role": role, "content": content});
-            let mut variables = variables.clone();
             variables.insert("messages".into(), roles.iter().map(turn).collect());
-            ok_unless_starved(self.engine.render(&variables))
+            ok_unless_starved(self.engine.render(variables))
         };
         let with = render(&[("system", STAND_IN), ("user", ".")])?;
         let without = render(&[("user", ".")])?;
-        let supplied = with.zip(without).and_then(|(with, without)| {
-            let (before, after) = with.split_once(STAND_IN)?;
-            Some(without.strip_prefix(before)?.strip_suffix(after)?.into())
-        });
-        Ok(supplied.unwrap_or_default())
+        let supplied = with
+            .as_ref()
+            .zip(without.as_ref())
+            .and_then(|(with, without)| {
+                let (before, after) = with.split_once(STAND_IN)?;
+                without.strip_prefix(before)?.strip_suffix(after)
+            });
+        try_string(supplied.unwrap_or_default())
     }
 
     fn reasons_in(&self, started: &Turn) -> bool {
         self.framing.reasoning.is_some() && !started.reasoning.is_empty()
     }
 
-    fn start_reply(&self, text: &mut String, started: &Turn) {
+    fn start_reply(&self, text: &mut String, started: &Turn) -> Result<()> {
         let has_content = !started.content.is_empty();
         if let Some(reasoning) = &self.framing.reasoning {
             let was_open = self.framing.opening(text) == Opening::InReasoning;
             let is_open = was_open || self.reasons_in(started);
             if is_open && !was_open {
-                text.push_str(reasoning.opener);
-                text.extend(reasoning.ending.starts_with('\n').then_some('\n'));
+                let line_break = if reasoning.ending.starts_with('\n') {
+                    "\n"
+                } else {
+                    ""
+                };
+                try_append(text, &[reasoning.opener, line_break])?;
             }
-            text.push_str(&started.reasoning);
+            try_append(text, &[&started.reasoning])?;
             if is_open && has_content {
-                text.push_str(reasoning.ending);
+                try_append(text, &[reasoning.ending])?;
             }
         }
         if has_content && self.framing.is_strict {
-            text.push_str(self.framing.text_openers[0]);
+            try_append(text, &[self.framing.text_openers[0]])?;
         }
-        text.push_str(&started.content);
+        try_append(text, &[&started.content])
     }
 }
 

@@ -4,11 +4,12 @@
 //! the first character of a quoted marker is swapped for a private-use one while the template runs,
 //! and swapped back once the template's own markers have been found.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::input::Input;
+use super::input::{Input, Turn};
 use crate::Token;
-use crate::error::{Result, error, ok_unless_starved};
+use crate::error::{Result, TryClone, error, granted, ok_unless_starved, try_append, try_collect};
 use crate::text::Tokenizer;
 use crate::text::markers::{Found, Fragment, Markers};
 use crate::text::vocabulary::Kind;
@@ -50,11 +51,21 @@ pub(super) fn reserved_tokens(
             );
         }
     }
-    Ok(reserved.into_iter().collect())
+    try_collect(reserved.into_iter().map(Ok), "the reserved tokens")
+}
+
+/// What has its first character masked.
+#[derive(Clone, Copy)]
+enum Hidden {
+    Special,
+    Reserved,
+    /// Anything that starts as a reserved token does.
+    Openers,
 }
 
 pub(super) struct Masks<'a> {
     tokenizer: &'a Tokenizer,
+    markers: &'a Markers,
     reserved: &'a [Token],
     /// The stand-in for each character that starts a reserved token.
     masks: HashMap<char, char>,
@@ -66,7 +77,7 @@ impl<'a> Masks<'a> {
     pub fn new(
         tokenizer: &'a Tokenizer,
         reserved: &'a [Token],
-        input: &Input,
+        input: &mut Input,
         source: &str,
     ) -> Result<Self> {
         let vocabulary = tokenizer.vocabulary();
@@ -76,11 +87,15 @@ impl<'a> Masks<'a> {
             .collect();
         let mut taken: HashSet<char> = openers.iter().copied().collect();
         let mut note = |text: &str| {
-            taken.extend(text.chars().filter(|letter| PRIVATE_USE.contains(letter)));
+            for letter in text.chars().filter(|letter| PRIVATE_USE.contains(letter)) {
+                granted(taken.try_reserve(1), "the messages' characters")?;
+                taken.insert(letter);
+            }
+            Ok(())
         };
-        note(source);
-        input.turns.iter().for_each(|turn| note(&turn.role));
-        input.each_text(&mut note);
+        note(source)?;
+        input.turns.iter().try_for_each(|turn| note(&turn.role))?;
+        input.change_texts(&mut |text| note(text).map(|()| None))?;
         let mut free = PRIVATE_USE.filter(|letter| !taken.contains(letter));
         let masks: Option<HashMap<char, char>> = openers
             .into_iter()
@@ -98,6 +113,7 @@ impl<'a> Masks<'a> {
             .collect();
         Ok(Self {
             tokenizer,
+            markers: tokenizer.markers(true)?,
             reserved,
             masks,
             originals,
@@ -112,62 +128,72 @@ impl<'a> Masks<'a> {
     /// rendering is the check on the lighter ones.
     pub fn render(
         &self,
-        input: &Input,
+        input: &mut Input,
         render: impl Fn(Input) -> Result<String>,
     ) -> Result<String> {
-        let markers = self.tokenizer.markers(true)?;
-        let reserved = |token| self.is_reserved(token);
-        let special = |token| self.tokenizer.is_special(token);
-        type Mask<'m> = &'m dyn Fn(&str) -> String;
-        let masked = |mask: Mask| {
-            let mut input = input.map(&mut |text| mask(text));
-            for turn in &mut input.turns {
-                turn.role = self.mask_markers(markers, &turn.role, reserved);
+        use Hidden::{Openers, Reserved, Special};
+        // Each hides all that the one before it does, so equal counts mean equal texts.
+        let mut counts = [(Special, 0), (Reserved, 0), (Openers, 0)];
+        input.change_texts(&mut |text| {
+            for (hidden, count) in &mut counts {
+                *count += self.places(text, *hidden).count();
             }
-            input
-        };
-        let agree = |one: Mask, other: Mask| {
-            let mut is_same = true;
-            input.each_text(&mut |text| is_same = is_same && one(text) == other(text));
-            is_same
-        };
-        let heavy: Mask = &|text| swap(text, &self.masks);
-        let mut lighter: Vec<Mask> = Vec::new();
-        let lightest = |text: &str| self.mask_markers(markers, text, special);
-        let light = |text: &str| self.mask_markers(markers, text, reserved);
-        for mask in [&lightest as Mask, &light] {
-            if !agree(mask, heavy) && !lighter.iter().any(|&tried| agree(mask, tried)) {
-                lighter.push(mask);
+            Ok(None)
+        })?;
+        let masked = |hidden| {
+            let mut input = input.try_clone()?;
+            input.change_texts(&mut |text| self.mask(text, hidden))?;
+            for Turn { role, .. } in &mut input.turns {
+                if let Some(masked) = self.mask(role, Reserved)? {
+                    *role = masked;
+                }
             }
-        }
-        let heavy = render(masked(heavy))?;
-        for light in lighter {
-            let light = render(masked(light))?;
-            if self.reserved_in(&light)?.eq(self.reserved_in(&heavy)?) {
-                return Ok(light);
+            render(input)
+        };
+        let heavy = masked(Openers)?;
+        for [(hidden, count), (_, next_count)] in counts.array_windows() {
+            if count < next_count {
+                let light = masked(*hidden)?;
+                if self.reserved_in(&light)?.eq(self.reserved_in(&heavy)?) {
+                    return Ok(light);
+                }
             }
         }
         Ok(heavy)
     }
 
-    pub fn remove(&self, text: &str) -> String {
-        swap(text, &self.originals)
+    pub fn remove<'t>(&self, text: &'t str) -> Result<Cow<'t, str>> {
+        let original = |(at, mask)| Some((at, *self.originals.get(&mask)?));
+        let swapped = swap(text, &mut text.char_indices().filter_map(original))?;
+        Ok(swapped.map_or(text.into(), Cow::Owned))
     }
 
     fn is_reserved(&self, token: Token) -> bool {
         self.reserved.binary_search(&token).is_ok()
     }
 
-    fn mask_markers(&self, markers: &Markers, text: &str, hides: impl Fn(Token) -> bool) -> String {
-        let mut masked = String::with_capacity(text.len());
-        let mut done = 0;
-        for found in markers.find_all(text).filter(|found| hides(found.token)) {
-            masked.push_str(&text[done..found.start]);
-            done = text.ceil_char_boundary(found.start + 1);
-            masked.push_str(&swap(&text[found.start..done], &self.masks));
-        }
-        masked.push_str(&text[done..]);
-        masked
+    fn mask(&self, text: &str, hidden: Hidden) -> Result<Option<String>> {
+        swap(text, &mut self.places(text, hidden))
+    }
+
+    /// Where each character to hide is, and its stand-in.
+    fn places<'t>(
+        &'t self,
+        text: &'t str,
+        hidden: Hidden,
+    ) -> impl Iterator<Item = (usize, char)> + 't {
+        let hides = move |found: &Found| match hidden {
+            Hidden::Special => self.tokenizer.is_special(found.token),
+            _ => self.is_reserved(found.token),
+        };
+        let (marked, plain) = match hidden {
+            Hidden::Openers => ("", text),
+            _ => (text, ""),
+        };
+        let markers = self.markers.find_all(marked).filter(hides);
+        let letters = plain.char_indices().map(|(at, _)| at);
+        let starts = markers.map(|found| found.start).chain(letters);
+        starts.filter_map(|at| Some((at, *self.masks.get(&text[at..].chars().next()?)?)))
     }
 
     fn reserved_in(&self, text: &'a str) -> Result<impl Iterator<Item = Token>> {
@@ -179,8 +205,18 @@ impl<'a> Masks<'a> {
     }
 }
 
-fn swap(text: &str, table: &HashMap<char, char>) -> String {
-    text.chars()
-        .map(|letter| *table.get(&letter).unwrap_or(&letter))
-        .collect()
+/// `text` with other characters at some places, which rise, or `None` if there are none.
+fn swap(text: &str, places: &mut dyn Iterator<Item = (usize, char)>) -> Result<Option<String>> {
+    let (mut swapped, mut done) = (String::new(), 0);
+    for (at, letter) in places {
+        try_append(
+            &mut swapped,
+            &[&text[done..at], letter.encode_utf8(&mut [0; 4])],
+        )?;
+        done = text.ceil_char_boundary(at + 1);
+    }
+    if done == 0 {
+        return Ok(None);
+    }
+    try_append(&mut swapped, &[&text[done..]]).map(|()| Some(swapped))
 }

@@ -5,7 +5,7 @@ use minijinja::{State, Value};
 use serde_json::{Map, Value as Json};
 
 use super::engine::MAX_OUTPUT_BYTES;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, try_collect};
 
 pub(super) const MAX_DEPTH: usize = 64;
 const MAX_INPUT_VALUES: u64 = 1 << 20;
@@ -54,7 +54,7 @@ impl Input {
             Json::String(text) => self.string(text)?,
             Json::Array(items) => {
                 let items = items.iter().map(|item| self.value(item, depth + 1));
-                Value::from(items.collect::<Result<Vec<_>>>()?)
+                Value::from(try_collect(items, "a template's variables")?)
             }
             Json::Object(fields) => self.object(fields, depth)?,
         })
@@ -64,7 +64,10 @@ impl Input {
         let pairs = fields
             .iter()
             .map(|(key, field)| Ok((self.string(key)?, self.value(field, depth + 1)?)));
-        Ok(Value::from_pairs(pairs.collect::<Result<Vec<_>>>()?))
+        Ok(Value::from_pairs(try_collect(
+            pairs,
+            "a template's variables",
+        )?))
     }
 
     fn string(&mut self, text: &str) -> Result<Value> {

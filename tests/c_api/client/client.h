@@ -100,7 +100,8 @@ void check_vectors(quipu_embedder *embedder, const quipu_embed_options *options,
 #ifdef __GLIBC__
 #define GLIBC_SCENARIOS(X) \
     X(failing_threads) X(failing_reads) X(failing_writes) X(failing_allocations) \
-    X(failing_answer_cache) \
+    X(failing_prompts) X(failing_requests) X(failing_conversations) \
+    X(failing_templates_and_grammars) X(failing_answer_cache) \
     X(dying_in_a_write) X(a_thousand_visits) X(good_guest)
 #else
 #define GLIBC_SCENARIOS(X)

@@ -8,7 +8,9 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -65,8 +67,15 @@ int rename(const char *from, const char *to) {
 
 // The sanitizer has an allocator of its own.
 #ifndef __SANITIZE_ADDRESS__
+static bool is_our_thread(void) {
+    char name[16];
+    prctl(PR_GET_NAME, name);
+    return strcmp(name, "quipu-template") != 0 && strcmp(name, "quipu-matcher") != 0;
+}
+
 static bool is_refused(size_t len) {
-    return len >= LARGE && fails(LARGE_ALLOCATIONS, ENOMEM);
+    if (len < LARGE) return false;
+    return fails(LARGE_ALLOCATIONS, ENOMEM) || (is_our_thread() && fails(OUR_LARGE_ALLOCATIONS, ENOMEM));
 }
 
 void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t);

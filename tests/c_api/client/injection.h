@@ -6,7 +6,16 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-typedef enum { NO_FAULT, THREADS, READS, WRITES, DEATH_IN_A_WRITE, LARGE_ALLOCATIONS } Fault;
+typedef enum {
+    NO_FAULT,
+    THREADS,
+    READS,
+    WRITES,
+    DEATH_IN_A_WRITE,
+    LARGE_ALLOCATIONS,
+    // Spares the threads that run minijinja and llguidance, whose input is only bounded.
+    OUR_LARGE_ALLOCATIONS,
+} Fault;
 
 // Smaller allocations do not fail: no library survives an exhausted heap. The largest of a fixed
 // size is 320,000 bytes, for compiling a regular expression.

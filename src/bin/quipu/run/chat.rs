@@ -73,7 +73,7 @@ fn obey(conversation: &Conversation, printer: &Printer, text: &str) -> Result<Ou
         ("/regen" | "/regenerate", "") => return replied(conversation.regenerate(None)),
         ("/edit", text) => {
             let last = conversation
-                .history()
+                .history()?
                 .iter()
                 .rposition(|message| message.role == "user");
             return replied(conversation.edit(last.context("there is no message to edit")?, text));

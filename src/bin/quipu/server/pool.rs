@@ -98,7 +98,8 @@ impl Pool {
         let name = name.ok_or_else(|| Failure::field("model", "is missing: see /v1/models"))?;
         let found = name.parse::<Name>().ok().map(|name| self.store.find(&name));
         found.transpose()?.flatten().ok_or_else(|| {
-            let message = format!("no model is named {name:.100?}: see /v1/models, or quipu pull");
+            let name = format!("{name:.100}");
+            let message = format!("no model is named {name:?}: see /v1/models, or quipu pull");
             Failure::new(StatusCode::NOT_FOUND, "model_not_found", message)
         })
     }

@@ -164,7 +164,7 @@ fn apply(preset: &mut Preset, instruction: &Instruction) -> Result<()> {
         ("MESSAGE", _) => bail!("the role must be system, user or assistant"),
         ("PARAMETER", _) => preset
             .set(subject, value)
-            .with_context(|| format!("{value:.40?}"))?,
+            .with_context(|| format!("{:?}", format!("{value:.40}")))?,
         ("TEMPLATE", _) if value.trim().is_empty() => preset.template = None,
         ("TEMPLATE", _) => {
             ensure!(

@@ -142,7 +142,7 @@ fn random_calls_are_read_as_they_were_written() {
                 name,
                 arguments: arguments.as_object().unwrap(),
             });
-            let text = writing::calls(calls, &written.collect::<Vec<_>>());
+            let text = writing::calls(calls, written).unwrap();
             check_reads_back(&tokenizer, format(calls.name, ""), &text, &expected);
         }
     }

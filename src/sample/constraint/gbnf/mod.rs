@@ -7,18 +7,20 @@
 mod parser;
 
 use std::collections::HashSet;
-use std::fmt::Write;
+use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 
 use super::lark;
 use crate::Token;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, granted, try_filled, try_push, try_write};
 use crate::text::Tokenizer;
 
 /// The most parts that one terminal may have, with every rule written out wherever it is used.
 const MAX_TERMINAL_PARTS: usize = 200_000;
 /// Otherwise, the most different characters and classes. llguidance takes time in their square.
 const MAX_TERMINALS: usize = 8_000;
+
+const PURPOSE: &str = "the grammar";
 
 struct Rule<'a> {
     /// A group has none.
@@ -66,7 +68,7 @@ pub(super) fn to_lark(source: &str, tokenizer: &Tokenizer) -> Result<String> {
         Err(parser::mistake(
             source,
             rule.at,
-            &format!("the rule {} {cause}", rule.name),
+            &format!("the rule {:.200} {cause}", rule.name),
         ))
     };
     match rules.iter().position(|rule| rule.options.is_empty()) {
@@ -74,58 +76,63 @@ pub(super) fn to_lark(source: &str, tokenizer: &Tokenizer) -> Result<String> {
         Some(index) => return fail(&rules[index], "is not defined"),
         None => {}
     }
-    if let Some(rule) = endless_rule(&rules) {
+    if let Some(rule) = endless_rule(&rules)? {
         return fail(rule, "can never end");
     }
 
-    let is_terminal = terminal_parts(&rules, 0, &mut vec![None; rules.len()]) <= MAX_TERMINAL_PARTS;
+    let mut known = try_filled(None, rules.len(), PURPOSE)?;
+    let is_terminal = terminal_parts(&rules, 0, &mut known) <= MAX_TERMINAL_PARTS;
     ensure!(
-        is_terminal || terminal_count(&rules) <= MAX_TERMINALS,
+        is_terminal || terminal_count(&rules)? <= MAX_TERMINALS,
         InvalidArgument,
         "it has more than {MAX_TERMINALS} different characters, classes and token rules"
     );
     let prefix = if is_terminal { 'R' } else { 'r' };
     let mut lark = format!("{prefix}0");
     for (index, rule) in rules.iter().enumerate() {
-        _ = write!(lark, "\n{prefix}{index}:");
+        try_write(&mut lark, format_args!("\n{prefix}{index}:"))?;
         for (index, option) in rule.options.iter().enumerate() {
-            lark += if index > 0 { " |" } else { "" };
-            lark += if option.is_empty() { " \"\"" } else { "" };
+            let bar = if index > 0 { " |" } else { "" };
+            let nothing = if option.is_empty() { " \"\"" } else { "" };
+            try_write(&mut lark, format_args!("{bar}{nothing}"))?;
             for item in option {
-                _ = write!(
-                    lark,
-                    " {}{}",
-                    atom(&item.atom, prefix, is_terminal),
-                    counts(item)
-                );
+                let atom = atom(&item.atom, prefix, is_terminal);
+                try_write(&mut lark, format_args!(" {atom}{}", counts(item)))?;
             }
         }
     }
     Ok(lark)
 }
 
-fn atom(atom: &Atom, prefix: char, is_terminal: bool) -> String {
-    match atom {
-        Atom::Text(text) if is_terminal || text.chars().nth(1).is_none() => lark::literal(text),
+fn atom(atom: &Atom, prefix: char, is_terminal: bool) -> impl Display {
+    fmt::from_fn(move |out| match atom {
+        Atom::Text(text) if is_terminal || text.chars().nth(1).is_none() => {
+            lark::literal(text).fmt(out)
+        }
         Atom::Text(text) => {
-            let letters = text.split_inclusive(|_| true).map(lark::literal);
-            format!("({})", letters.collect::<Vec<_>>().join(" "))
+            for (index, letter) in text.split_inclusive(|_| true).enumerate() {
+                let before = if index == 0 { '(' } else { ' ' };
+                write!(out, "{before}{}", lark::literal(letter))?;
+            }
+            out.write_str(")")
         }
         Atom::Letters(ranges) => {
-            let code = |letter: &char| format!(r"\x{{{:x}}}", u32::from(*letter));
-            let ranges = ranges
-                .iter()
-                .map(|range| code(range.start()) + "-" + &code(range.end()));
-            format!("/[{}]/", ranges.collect::<String>())
+            out.write_str("/[")?;
+            for range in ranges {
+                let (first, last) = (u32::from(*range.start()), u32::from(*range.end()));
+                write!(out, r"\x{{{first:x}}}-\x{{{last:x}}}")?;
+            }
+            out.write_str("]/")
         }
         Atom::Tokens(ranges) => {
-            let ranges = ranges
-                .iter()
-                .map(|range| format!("{}-{}", range.start(), range.end()));
-            format!("<[{}]>", ranges.collect::<Vec<_>>().join(","))
+            for (index, range) in ranges.iter().enumerate() {
+                let before = if index == 0 { "<[" } else { "," };
+                write!(out, "{before}{}-{}", range.start(), range.end())?;
+            }
+            out.write_str("]>")
         }
-        Atom::Rule(index) => format!("{prefix}{index}"),
-    }
+        Atom::Rule(index) => write!(out, "{prefix}{index}"),
+    })
 }
 
 fn counts(item: &Item) -> String {
@@ -136,16 +143,24 @@ fn counts(item: &Item) -> String {
     }
 }
 
-fn terminal_count(rules: &[Rule<'_>]) -> usize {
+fn terminal_count(rules: &[Rule<'_>]) -> Result<usize> {
     let (mut letters, mut others) = (HashSet::new(), HashSet::new());
     for item in rules.iter().flat_map(|rule| &rule.options).flatten() {
         match &item.atom {
-            Atom::Text(text) => letters.extend(text.chars()),
+            Atom::Text(text) => {
+                for letter in text.chars() {
+                    granted(letters.try_reserve(1), PURPOSE)?;
+                    letters.insert(letter);
+                }
+            }
             Atom::Rule(_) => {}
-            other => _ = others.insert(other),
+            other => {
+                granted(others.try_reserve(1), PURPOSE)?;
+                others.insert(other);
+            }
         }
     }
-    letters.len() + others.len()
+    Ok(letters.len() + others.len())
 }
 
 /// The size of a rule as one terminal, which is `usize::MAX` if it recurses or names tokens.
@@ -169,10 +184,10 @@ fn terminal_parts(rules: &[Rule<'_>], index: usize, known: &mut [Option<usize>])
 }
 
 /// A named rule that matches no finite text, which would trap a reply.
-fn endless_rule<'a>(rules: &'a [Rule<'a>]) -> Option<&'a Rule<'a>> {
+fn endless_rule<'a>(rules: &'a [Rule<'a>]) -> Result<Option<&'a Rule<'a>>> {
     // For each option, its rule and how many of the rules that it needs are not yet known to end.
     let mut options = Vec::new();
-    let mut needed_by = vec![Vec::new(); rules.len()];
+    let mut needed_by = try_filled(Vec::new(), rules.len(), PURPOSE)?;
     let mut found = Vec::new();
     for (index, rule) in rules.iter().enumerate() {
         for option in &rule.options {
@@ -180,11 +195,15 @@ fn endless_rule<'a>(rules: &'a [Rule<'a>]) -> Option<&'a Rule<'a>> {
                 .iter()
                 .filter(|item| item.least > 0)
                 .filter_map(Item::rule);
-            let waiting = needs
-                .map(|inner| needed_by[inner].push(options.len()))
-                .count();
-            options.push((index, waiting));
-            found.extend((waiting == 0).then_some(index));
+            let mut waiting = 0;
+            for inner in needs {
+                try_push(&mut needed_by[inner], options.len(), PURPOSE)?;
+                waiting += 1;
+            }
+            try_push(&mut options, (index, waiting), PURPOSE)?;
+            if waiting == 0 {
+                try_push(&mut found, index, PURPOSE)?;
+            }
         }
     }
     let mut ends = vec![false; rules.len()];
@@ -193,12 +212,14 @@ fn endless_rule<'a>(rules: &'a [Rule<'a>]) -> Option<&'a Rule<'a>> {
         for option in std::mem::take(&mut needed_by[index]) {
             let (outer, waiting) = &mut options[option];
             *waiting -= 1;
-            found.extend((*waiting == 0).then_some(*outer));
+            if *waiting == 0 {
+                try_push(&mut found, *outer, PURPOSE)?;
+            }
         }
     }
     let mut endless = rules
         .iter()
         .zip(ends)
         .filter(|(rule, ends)| !ends && !rule.name.is_empty());
-    endless.next_back().map(|(rule, _)| rule)
+    Ok(endless.next_back().map(|(rule, _)| rule))
 }

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-use super::{Atom, Item, Rule};
-use crate::error::{Error, Result, error};
+use super::{Atom, Item, PURPOSE, Rule};
+use crate::error::{
+    Error, Result, error, granted, try_append, try_collect, try_push, try_with_capacity,
+};
 use crate::text::{EncodeOptions, Tokenizer};
 
 const MAX_RULES: usize = 20_000;
@@ -107,13 +109,14 @@ impl<'a> Parser<'a> {
                 &format!("there are more than {MAX_RULES} rules and groups"),
             );
         }
-        self.rules.push(Rule { name, at, options });
+        try_push(&mut self.rules, Rule { name, at, options }, PURPOSE)?;
         Ok(self.rules.len() - 1)
     }
 
     fn named_rule(&mut self, name: &'a str, at: usize) -> Result<usize> {
         if !self.indexes.contains_key(name) {
             let index = self.add_rule(name, at, Vec::new())?;
+            granted(self.indexes.try_reserve(1), PURPOSE)?;
             self.indexes.insert(name, index);
         }
         Ok(self.indexes[name])
@@ -144,9 +147,9 @@ impl<'a> Parser<'a> {
             self.skip_space(true);
             let mut items = Vec::new();
             while let Some(atom) = self.atom(depth)? {
-                items.push(self.repeated(atom, depth > 0)?);
+                try_push(&mut items, self.repeated(atom, depth > 0)?, PURPOSE)?;
             }
-            options.push(items);
+            try_push(&mut options, items, PURPOSE)?;
         }
         Ok(options)
     }
@@ -238,7 +241,7 @@ impl<'a> Parser<'a> {
         while !self.eat("\"") {
             let at = self.at;
             match char::from_u32(self.code_point(opened)?) {
-                Some(letter) => text.push(letter),
+                Some(letter) => try_append(&mut text, &[letter.encode_utf8(&mut [0; 4])])?,
                 None => return self.fail(at, "the escape is not a Unicode character"),
             }
         }
@@ -259,10 +262,10 @@ impl<'a> Parser<'a> {
             if last < first {
                 return self.fail(at, "the range runs backwards");
             }
-            ranges.push(first..=last);
+            try_push(&mut ranges, first..=last, PURPOSE)?;
         }
         if is_negated {
-            ranges = complement(ranges, char::MAX.into());
+            ranges = complement(ranges, char::MAX.into())?;
         }
         let letters = ranges.into_iter().filter_map(|range| {
             // Surrogates are no characters, so a range stops short of them.
@@ -271,7 +274,7 @@ impl<'a> Parser<'a> {
             let last = char::from_u32(*range.end().min(&char::MAX.into())).unwrap_or('\u{d7ff}');
             (first <= last).then_some(first..=last)
         });
-        match letters.collect::<Vec<_>>() {
+        match try_collect(letters.map(Ok), PURPOSE)? {
             letters if letters.is_empty() => self.fail(opened, "the class matches no character"),
             letters => Ok(Atom::Letters(letters)),
         }
@@ -323,7 +326,7 @@ impl<'a> Parser<'a> {
                         &format!("tokens must rise, and be at most {last_token}"),
                     );
                 }
-                ranges.push(first..=last);
+                try_push(&mut ranges, first..=last, PURPOSE)?;
             }
             self.expect("]>")?;
         } else {
@@ -340,8 +343,10 @@ impl<'a> Parser<'a> {
         }
         if is_negated {
             // "Any other token" must not end the reply before the grammar does.
-            ranges.extend(self.tokenizer.end_tokens().iter().map(|&end| end..=end));
-            ranges = complement(ranges, last_token);
+            for &end in self.tokenizer.end_tokens() {
+                try_push(&mut ranges, end..=end, PURPOSE)?;
+            }
+            ranges = complement(ranges, last_token)?;
         }
         if ranges.is_empty() {
             return self.fail(at, "this leaves no token");
@@ -351,9 +356,9 @@ impl<'a> Parser<'a> {
 }
 
 /// The numbers up to `last` that are in none of `ranges`.
-fn complement(mut ranges: Vec<RangeInclusive<u32>>, last: u32) -> Vec<RangeInclusive<u32>> {
+fn complement(mut ranges: Vec<RangeInclusive<u32>>, last: u32) -> Result<Vec<RangeInclusive<u32>>> {
     ranges.sort_unstable_by_key(|range| *range.start());
-    let (mut gaps, mut next) = (Vec::new(), 0);
+    let (mut gaps, mut next) = (try_with_capacity(ranges.len() + 1, PURPOSE)?, 0);
     for range in ranges.into_iter().chain([last + 1..=u32::MAX]) {
         let end = (*range.start()).min(last + 1);
         if next < end {
@@ -361,5 +366,5 @@ fn complement(mut ranges: Vec<RangeInclusive<u32>>, last: u32) -> Vec<RangeInclu
         }
         next = next.max(range.end().saturating_add(1));
     }
-    gaps
+    Ok(gaps)
 }

@@ -47,19 +47,22 @@ impl Cost {
         }
     }
 
-    fn of_constant(value: &Value) -> Self {
-        let text = |text: &str| Self {
+    fn of_text(text: &str) -> Self {
+        Self {
             nodes: 1.0 + text.len() as f64 / NODE_BYTES,
             ..Self::LEAF
-        };
+        }
+    }
+
+    fn of_constant(value: &Value) -> Self {
         match value {
-            Value::String(string) => text(string),
+            Value::String(string) => Self::of_text(string),
             Value::Array(items) => items
                 .iter()
                 .map(Self::of_constant)
                 .fold(Self::LEAF, Self::holding),
             Value::Object(members) => (members.iter())
-                .map(|(name, member)| text(name).holding(Self::of_constant(member)))
+                .map(|(name, member)| Self::of_text(name).holding(Self::of_constant(member)))
                 .fold(Self::LEAF, Self::holding),
             _ => Self::LEAF,
         }
@@ -115,7 +118,7 @@ impl Estimate<'_> {
                 "prefixItems" => listed.for_each(|item| add(self.schema(item))),
                 "items" | "additionalProperties" => add(self.schema(value)),
                 "properties" | "patternProperties" => named.for_each(|(name, property)| {
-                    add(Cost::of_constant(&name.as_str().into()).holding(self.schema(property)));
+                    add(Cost::of_text(name).holding(self.schema(property)));
                 }),
                 _ => add(Cost::of_constant(value)),
             }

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::Object;
-use crate::error::{Result, ensure, error};
+use super::{Object, PURPOSE};
+use crate::error::{Result, TryClone, ensure, error, try_collect, try_push, try_string};
 
 /// llguidance takes numbers as doubles, which hold every integer up to this.
 const MAX_EXACT: i64 = 1 << 53;
@@ -101,7 +101,7 @@ pub(super) fn checked(keyword: &str, value: &Value) -> Result<Value> {
         Unsupported,
         "numbers beyond 2^53 are not supported"
     );
-    Ok(value.clone())
+    value.try_clone()
 }
 
 pub(super) fn types(value: &Value) -> impl Iterator<Item = &Value> {
@@ -155,7 +155,7 @@ pub(super) fn tighten(schema: &mut Object) -> Result<()> {
             return Ok(());
         };
         if let Value::Array(parts) = schema.entry("allOf").or_insert(json!([])) {
-            parts.push(json!({"pattern": own}));
+            try_push(parts, json!({"pattern": own}), PURPOSE)?;
         }
     }
     Ok(())
@@ -184,7 +184,7 @@ fn format_pattern(format: &str) -> Result<Option<String>> {
 
 /// Takes a subschema as its writer nearly always means it: one with `properties` is an object that
 /// has no others, and one with `items` is an array. A model that may add properties rambles.
-pub(super) fn close(schema: &mut Object) {
+pub(super) fn close(schema: &mut Object) -> Result<()> {
     let has = |keyword| schema.contains_key(keyword);
     let (is_object, is_array) = (has("properties"), has("items") || has("prefixItems"));
     let may_close = !has("additionalProperties") && !has("minProperties");
@@ -192,11 +192,12 @@ pub(super) fn close(schema: &mut Object) {
         let ty = if is_object { "object" } else { "array" };
         schema.entry("type").or_insert(ty.into());
     }
-    let names: Vec<String> = required(schema).map(String::from).collect();
+    let names = try_collect(required(schema).map(try_string), PURPOSE)?;
     if may_close && let Some(Value::Object(properties)) = schema.get_mut("properties") {
         for name in names {
             properties.entry(name).or_insert(true.into());
         }
         schema.insert("additionalProperties".into(), false.into());
     }
+    Ok(())
 }

@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::Place;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, try_format};
 use crate::sample::constraint::lark::{MAX_REGEX_BYTES, check_regex};
 use crate::sample::constraint::{MAX_LARK_BYTES, check_len};
+use crate::text::json::Size;
 
 /// Levels of JSON, which leaves room under `serde_json`'s 128 for what the rewriting adds.
 const MAX_DEPTH: usize = 100;
@@ -20,30 +21,16 @@ const MAX_DIVISOR_DIGITS: usize = 8;
 
 pub(super) fn check_depth(schema: &Value) -> Result<()> {
     ensure!(
-        is_within(schema, MAX_DEPTH),
+        Size::of(schema).depth <= MAX_DEPTH,
         InvalidArgument,
         "it is nested more than {MAX_DEPTH} deep"
     );
     Ok(())
 }
 
-fn is_within(value: &Value, depth: usize) -> bool {
-    let fits = |inner| depth > 0 && is_within(inner, depth - 1);
-    match value {
-        Value::Array(items) => items.iter().all(fits),
-        Value::Object(members) => members.values().all(fits),
-        _ => true,
-    }
-}
-
 /// How many values there are within `value`, at any depth.
 fn members(value: &Value) -> usize {
-    let with_itself = |inner| 1 + members(inner);
-    match value {
-        Value::Array(items) => items.iter().map(with_itself).sum(),
-        Value::Object(named) => named.values().map(with_itself).sum(),
-        _ => 0,
-    }
+    Size::of(value).values - 1
 }
 
 /// What has been rewritten so far.
@@ -78,7 +65,7 @@ impl Totals {
             ("minProperties" | "maxProperties", _) => self.counts_properties = true,
             _ => {}
         }
-        self.count_bytes(value.to_string().len())
+        self.count_bytes(try_format!("{value}")?.len())
     }
 
     /// References into a subschema copy it, so the result can be far larger than the original.

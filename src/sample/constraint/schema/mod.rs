@@ -12,12 +12,18 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
-use crate::error::{Error, Result, error};
+use crate::error::{
+    Error, Result, TryClone, error, granted, try_collect, try_format, try_push, try_string,
+    try_write,
+};
+use crate::text::json;
 use keywords::Role;
 use limits::Totals;
 
 /// At most one space, or one line break and an indent, between two of JSON's tokens.
 const WHITESPACE: &str = r"\x20|\n[\x20\t]{0,32}";
+
+const PURPOSE: &str = "the schema";
 
 type Object = Map<String, Value>;
 
@@ -36,15 +42,18 @@ pub(super) fn to_lark(schema: &Value) -> Result<String> {
 
     let schemas = definitions.into_iter().map(|definition| definition.schema);
     let numbered: Object = (0..).map(|n: usize| n.to_string()).zip(schemas).collect();
-    let mut whole = json!({"$ref": references::to(0), "$defs": numbered});
+    let mut whole = json::object([
+        ("$ref", references::to(0).into()),
+        ("$defs", numbered.into()),
+    ]);
     // With `\u`, an extra property could spell a listed one's name and override it. So that is
     // allowed only for a schema that has a character which needs it.
-    let text = whole.to_string();
+    let text = try_format!("{whole}")?;
     let needs_u = text.contains(r"\u00") || text.contains('\x7f');
     let escapes = if needs_u { r#"nrbtf\"u"# } else { r#"nrbtf\""# };
     whole["x-guidance"] =
         json!({"whitespace_pattern": WHITESPACE, "json_allowed_escapes": escapes});
-    Ok(format!("%json {whole}"))
+    try_format!("%json {whole}")
 }
 
 /// The root, or the target of a `$ref`.
@@ -78,15 +87,23 @@ impl<'a> Place<'a> {
         }
     }
 
-    fn pointer(&self) -> String {
-        match self.outer {
-            Some(outer) => format!("{}/{}", outer.pointer(), references::escape(self.step)),
-            None => self.step.to_owned(),
-        }
+    fn pointer(&self) -> Result<String> {
+        let Some(outer) = self.outer else {
+            return try_string(self.step);
+        };
+        let mut pointer = outer.pointer()?;
+        try_write(
+            &mut pointer,
+            format_args!("/{}", references::escape(self.step)),
+        )?;
+        Ok(pointer)
     }
 
     fn locate(&self, error: Error) -> Error {
-        error.about(format_args!("at #{}", self.pointer()))
+        match self.pointer() {
+            Ok(pointer) => error.about(format_args!("at #{pointer}")),
+            Err(starved) => starved,
+        }
     }
 
     fn expected(&self, what: &str) -> Error {
@@ -97,15 +114,17 @@ impl<'a> Place<'a> {
 impl Rewriter<'_> {
     /// The index of the definition for what `pointer` names.
     fn define(&mut self, pointer: String, is_shared: bool) -> Result<usize> {
-        let (key, index) = ((pointer.clone(), is_shared), self.definitions.len());
+        let (key, index) = ((pointer.try_clone()?, is_shared), self.definitions.len());
         if let Some(&index) = self.indexes.get(&key) {
             return Ok(index);
         }
+        granted(self.indexes.try_reserve(1), PURPOSE)?;
         self.indexes.insert(key, index);
-        self.definitions.push(Definition {
-            pointer: pointer.clone(),
+        let definition = Definition {
+            pointer: pointer.try_clone()?,
             schema: Value::Null,
-        });
+        };
+        try_push(&mut self.definitions, definition, PURPOSE)?;
         let place = Place {
             outer: None,
             step: &pointer,
@@ -123,7 +142,7 @@ impl Rewriter<'_> {
             Value::Object(schema) => schema,
             _ => return Err(place.expected("a schema, which is an object, true or false")),
         };
-        let is_tagged = references::has_tagged_options(schema, self.root);
+        let is_tagged = references::has_tagged_options(schema, self.root)?;
         place.is_shared |= keywords::combines(schema) || schema.contains_key("oneOf") && !is_tagged;
 
         let mut rewritten = Object::new();
@@ -147,7 +166,7 @@ impl Rewriter<'_> {
         }
         keywords::tighten(&mut rewritten).map_err(|error| place.locate(error))?;
         if !place.is_shared {
-            keywords::close(&mut rewritten);
+            keywords::close(&mut rewritten)?;
         }
         Ok(rewritten.into())
     }
@@ -161,9 +180,11 @@ impl Rewriter<'_> {
     ) -> Result<Value> {
         match (role, value) {
             (Role::Schema, _) => self.rewrite(value, place),
-            (Role::Schemas, Value::Array(schemas)) => (schemas.iter().enumerate())
-                .map(|(index, schema)| self.rewrite(schema, place.inner(&index.to_string())))
-                .collect(),
+            (Role::Schemas, Value::Array(schemas)) => {
+                let rewritten = (schemas.iter().enumerate())
+                    .map(|(index, schema)| self.rewrite(schema, place.inner(&index.to_string())));
+                try_collect(rewritten, PURPOSE).map(Value::Array)
+            }
             (Role::Schemas, _) => Err(place.expected("an array of schemas")),
             (Role::NamedSchemas, Value::Object(schemas)) => (schemas.iter())
                 .map(|(name, schema)| {
@@ -171,12 +192,13 @@ impl Rewriter<'_> {
                         self.totals.check_name_pattern(name, place)?;
                     }
                     self.totals.count_bytes(name.len())?;
-                    Ok((name, self.rewrite(schema, place.inner(name))?))
+                    Ok((name.try_clone()?, self.rewrite(schema, place.inner(name))?))
                 })
-                .collect(),
+                .collect::<Result<_>>()
+                .map(Value::Object),
             (Role::NamedSchemas, _) => Err(place.expected("an object of schemas")),
             (Role::Reference, Value::String(reference)) => {
-                let pointer = references::resolve(reference, &place.pointer(), self.root)
+                let pointer = references::resolve(reference, &place.pointer()?, self.root)
                     .map_err(|error| place.locate(error))?;
                 Ok(references::to(self.define(pointer, place.is_shared)?).into())
             }

@@ -1,12 +1,13 @@
 //! Following `$ref`s, which never leave the document.
 
 use std::collections::HashSet;
+use std::fmt::{self, Display, Write};
 
 use serde_json::Value;
 
 use super::keywords::{required, types};
-use super::{Definition, Object};
-use crate::error::{Result, ensure, error};
+use super::{Definition, Object, PURPOSE};
+use crate::error::{Result, ensure, error, granted, try_format, try_with_capacity};
 
 const PREFIX: &str = "#/$defs/";
 
@@ -21,15 +22,21 @@ pub(super) fn target(schema: &Value) -> Option<usize> {
 }
 
 /// One step of a JSON Pointer.
-pub(super) fn escape(name: &str) -> String {
-    name.replace('~', "~0").replace('/', "~1")
+pub(super) fn escape(name: &str) -> impl Display {
+    fmt::from_fn(move |out| {
+        name.chars().try_for_each(|letter| match letter {
+            '~' => out.write_str("~0"),
+            '/' => out.write_str("~1"),
+            _ => out.write_char(letter),
+        })
+    })
 }
 
 /// The JSON Pointer for `reference`, which is written at the pointer `from`.
 pub(super) fn resolve(reference: &str, from: &str, root: &Value) -> Result<String> {
     let mut outer = root;
     for step in from.split_inclusive('/').skip(1) {
-        let step = format!("/{}", step.trim_end_matches('/'));
+        let step = try_format!("/{}", step.trim_end_matches('/'))?;
         outer = outer.pointer(&step).unwrap_or(&Value::Null);
         ensure!(
             outer["$id"].as_str().is_none_or(|id| id.starts_with('#')),
@@ -37,7 +44,7 @@ pub(super) fn resolve(reference: &str, from: &str, root: &Value) -> Result<Strin
             "a $ref is not supported within a subschema that has the keyword $id"
         );
     }
-    let pointer = pointer(reference, root).ok_or_else(|| {
+    let pointer = pointer(reference, root)?.ok_or_else(|| {
         error!(
             Unsupported,
             "a $ref must point into the schema, as #/$defs/name does, but is {reference}"
@@ -48,26 +55,28 @@ pub(super) fn resolve(reference: &str, from: &str, root: &Value) -> Result<Strin
     Ok(pointer)
 }
 
-fn pointer(reference: &str, root: &Value) -> Option<String> {
+fn pointer(reference: &str, root: &Value) -> Result<Option<String>> {
     let (document, fragment) = reference.split_once('#').unwrap_or((reference, ""));
     let own_name = root["$id"].as_str().map(|id| id.trim_end_matches('#'));
     let is_local = document.is_empty() || Some(document) == own_name;
-    let mut pieces = fragment.split('%');
-    let mut bytes = pieces.next()?.as_bytes().to_vec();
+    let pointer = percent_decoded(fragment, try_with_capacity(fragment.len(), PURPOSE)?);
+    Ok(pointer.filter(|it| is_local && (it.is_empty() || it.starts_with('/'))))
+}
+
+fn percent_decoded(text: &str, mut bytes: Vec<u8>) -> Option<String> {
+    let mut pieces = text.split('%');
+    bytes.extend(pieces.next()?.bytes());
     for piece in pieces {
         let (code, rest) = piece.split_at_checked(2)?;
         bytes.push(u8::from_str_radix(code, 16).ok()?);
         bytes.extend(rest.bytes());
     }
-    let is_pointer = bytes.first().is_none_or(|&first| first == b'/');
-    String::from_utf8(bytes)
-        .ok()
-        .filter(|_| is_local && is_pointer)
+    String::from_utf8(bytes).ok()
 }
 
 /// Whether the options of `oneOf` are objects that one required constant tells apart, which makes
 /// it the same as `anyOf`. llguidance does not look through references to see that.
-pub(super) fn has_tagged_options(schema: &Object, root: &Value) -> bool {
+pub(super) fn has_tagged_options(schema: &Object, root: &Value) -> Result<bool> {
     fn tag<'a>(option: &'a Object, name: &str) -> Option<&'a str> {
         let property = option.get("properties")?.get(name)?;
         let only = property["enum"].as_array().filter(|all| all.len() == 1);
@@ -78,26 +87,31 @@ pub(super) fn has_tagged_options(schema: &Object, root: &Value) -> bool {
         .get("oneOf")
         .filter(|_| !schema.contains_key("anyOf"))
     else {
-        return false;
+        return Ok(false);
     };
-    let objects = options.iter().map(|option| {
+    let mut objects = try_with_capacity(options.len(), PURPOSE)?;
+    for option in options {
         let option = match option["$ref"].as_str() {
-            Some(reference) => root.pointer(&pointer(reference, root)?)?,
-            None => option,
+            Some(reference) => pointer(reference, root)?.and_then(|it| root.pointer(&it)),
+            None => Some(option),
         };
-        option.as_object().filter(|_| option["type"] == "object")
-    });
-    let objects: Vec<&Object> = objects.collect::<Option<_>>().unwrap_or_default();
+        match option.filter(|it| it["type"] == "object") {
+            Some(Value::Object(object)) => objects.push(object),
+            _ => return Ok(false),
+        }
+    }
     // A tag is among the first few names, and trying them all could take long.
     let mut names = objects
         .first()
         .into_iter()
         .flat_map(|first| required(first))
         .take(16);
-    names.any(|name| {
-        let mut seen = HashSet::new();
+    let mut seen = HashSet::new();
+    granted(seen.try_reserve(objects.len()), PURPOSE)?;
+    Ok(names.any(|name| {
+        seen.clear();
         (objects.iter()).all(|option| tag(option, name).is_some_and(|tag| seen.insert(tag)))
-    })
+    }))
 }
 
 /// Refuses a definition whose every value would have to contain another.

@@ -1,4 +1,12 @@
-//! The library's one error type, and allocation that fails with it.
+//! The library's one error type.
+
+mod fallible;
+mod wording;
+
+use std::{fmt, io};
+
+pub(crate) use self::fallible::*;
+pub(crate) use self::wording::excerpt;
 
 /// What went wrong, in the terms that a caller can act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,16 +66,30 @@ impl Error {
         &self.message
     }
 
+    /// Leaves out the middle of a message that quotes a long input.
+    #[cold]
+    pub(crate) fn formatted(kind: ErrorKind, message: fmt::Arguments) -> Self {
+        Self::new(kind, wording::shortened(message))
+    }
+
+    /// A write to memory fails as an I/O error too.
+    pub(crate) fn of_io(cause: &io::Error) -> Self {
+        match cause.kind() {
+            io::ErrorKind::OutOfMemory => Self::new(ErrorKind::OutOfMemory, cause.to_string()),
+            _ => Self::new(ErrorKind::Io, cause.to_string()),
+        }
+    }
+
     /// Puts `subject`, such as a file's name, before the message.
-    pub(crate) fn about(self, subject: impl std::fmt::Display) -> Self {
-        Self::new(self.kind, format!("{subject}: {}", self.message))
+    pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
+        Self::formatted(self.kind, format_args!("{subject}: {}", self.message))
     }
 }
 
 /// `error!(Kind, "format", ...)` makes an [`Error`].
 macro_rules! error {
     ($kind:ident, $($format:tt)+) => {
-        $crate::error::Error::new($crate::error::ErrorKind::$kind, format!($($format)+))
+        $crate::error::Error::formatted($crate::error::ErrorKind::$kind, format_args!($($format)+))
     };
 }
 
@@ -90,54 +112,4 @@ pub(crate) fn ok_unless_starved<T>(outcome: Result<T>) -> Result<Option<T>> {
         Err(error) if error.kind == ErrorKind::OutOfMemory => Err(error),
         outcome => Ok(outcome.ok()),
     }
-}
-
-/// An empty vector with room for `capacity` items, for sizes that a file or the caller chose.
-pub(crate) fn try_with_capacity<T>(capacity: usize, purpose: &str) -> Result<Vec<T>> {
-    let mut items = Vec::new();
-    items.try_reserve_exact(capacity).map_err(|_| {
-        let bytes = capacity.saturating_mul(size_of::<T>());
-        error!(OutOfMemory, "cannot allocate {bytes} bytes for {purpose}")
-    })?;
-    Ok(items)
-}
-
-/// `len` copies of `value`, for sizes that a file or the caller chose.
-pub(crate) fn try_filled<T: Clone>(value: T, len: usize, purpose: &str) -> Result<Vec<T>> {
-    let mut items = try_with_capacity(len, purpose)?;
-    items.resize(len, value);
-    Ok(items)
-}
-
-/// A copy of a list whose length a file or the caller chose.
-pub(crate) fn try_copy<T: Copy>(items: &[T], purpose: &str) -> Result<Vec<T>> {
-    let mut copy = try_with_capacity(items.len(), purpose)?;
-    copy.extend_from_slice(items);
-    Ok(copy)
-}
-
-/// Appends to a vector whose length a file or the caller decides.
-pub(crate) fn try_push<T>(items: &mut Vec<T>, item: T, purpose: &str) -> Result<()> {
-    items
-        .try_reserve(1)
-        .map_err(|_| error!(OutOfMemory, "cannot allocate more memory for {purpose}"))?;
-    items.push(item);
-    Ok(())
-}
-
-/// Makes room for `total` items in a vector that is reused, and grows as `push` would grow it.
-pub(crate) fn try_reserve<T>(items: &mut Vec<T>, total: usize, purpose: &str) -> Result<()> {
-    items
-        .try_reserve(total.saturating_sub(items.len()))
-        .map_err(|_| error!(OutOfMemory, "cannot allocate more memory for {purpose}"))
-}
-
-/// Makes room for `additional` bytes in a string whose length a file or the caller decides.
-pub(crate) fn try_grow(text: &mut String, additional: usize, purpose: &str) -> Result<()> {
-    text.try_reserve(additional).map_err(|_| {
-        error!(
-            OutOfMemory,
-            "cannot allocate {additional} bytes for {purpose}"
-        )
-    })
 }

@@ -20,17 +20,49 @@ pub(crate) fn check_json_size<'a>(
     Ok(())
 }
 
+#[derive(Default)]
+pub(crate) struct Size {
+    /// With the value itself.
+    pub values: usize,
+    /// Of its strings and keys.
+    pub text_bytes: usize,
+    /// How many arrays and objects lie around the deepest value.
+    pub depth: usize,
+}
+
+impl Size {
+    /// Past every limit on depth. A Rust host can build a value that would overflow the stack.
+    const DEEPEST: usize = 256;
+
+    pub fn of(value: &Value) -> Self {
+        let mut size = Self::default();
+        size.add(value, 0);
+        size
+    }
+
+    fn add(&mut self, value: &Value, depth: usize) {
+        self.values += 1;
+        self.depth = self.depth.max(depth);
+        match value {
+            _ if depth == Self::DEEPEST => {}
+            Value::String(text) => self.text_bytes += text.len(),
+            Value::Array(items) => items.iter().for_each(|item| self.add(item, depth + 1)),
+            Value::Object(fields) => fields.iter().for_each(|(key, field)| {
+                self.text_bytes += key.len();
+                self.add(field, depth + 1);
+            }),
+            _ => {}
+        }
+    }
+}
+
 /// The most memory that the copies made for one request may take, by [`room_of`].
 pub(crate) const MAX_COPIED_BYTES: usize = 128 << 20;
 
 /// About the bytes that a copy of `value` takes.
 pub(crate) fn room_of(value: &Value) -> usize {
-    128 + match value {
-        Value::String(text) => text.len(),
-        Value::Array(items) => items.iter().map(room_of).sum(),
-        Value::Object(fields) => room_of_fields(fields),
-        _ => 0,
-    }
+    let size = Size::of(value);
+    128 * size.values + size.text_bytes
 }
 
 pub(crate) fn room_of_fields(fields: &Map<String, Value>) -> usize {
