@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use crate::arch;
-use crate::error::{Result, ensure, error, try_filled};
+use crate::error::{Result, ensure, error, try_filled, try_string};
 use crate::gguf::{Gguf, Identity, LoadOptions, Metadata, Source};
 use crate::os::{DefaultFloatMode, Size, page_in};
 use crate::plan::{Matrix, Plan, Pooling};
@@ -100,11 +100,8 @@ impl Model {
     pub fn load_vocabulary_with(source: Source, pre_tokenizer: Option<&str>) -> Result<Self> {
         let _floats = DefaultFloatMode::enter();
         let gguf = Gguf::inspect(source)?;
-        let architecture = gguf
-            .metadata()
-            .optional("general.architecture")?
-            .unwrap_or("")
-            .to_owned();
+        let architecture = gguf.metadata().optional("general.architecture")?;
+        let architecture = try_string(architecture.unwrap_or(""))?;
         let tokenizer = Some(Tokenizer::with_pre_tokenizer(
             gguf.metadata(),
             pre_tokenizer,
@@ -172,7 +169,7 @@ impl Model {
 
     fn size(&self, key: &str) -> usize {
         self.metadata()
-            .require(&format!("{}.{key}", self.architecture()))
+            .require(&format!("{:.255}.{key}", self.architecture()))
             .unwrap_or(0)
     }
 

@@ -28,7 +28,7 @@ pub(super) struct Attention {
 impl Attention {
     /// As the file describes it. If it has a window but no pattern, every layer slides.
     pub fn read(layer: Loader, rope: Option<usize>) -> Result<Self> {
-        let heads = layer.size("attention.head_count")?;
+        let heads = layer.head_count("attention.head_count")?;
         Ok(Self {
             heads,
             kv_heads: layer.integer("attention.head_count_kv", Some(heads), 1..=MAX_SIZE)?,

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use crate::error::{Result, ensure, error, try_filled, try_push, try_with_capacity};
+use crate::error::{Result, ensure, error, try_copy, try_filled, try_push, try_with_capacity};
 use crate::gguf::{Gguf, Tensor, quoted};
 use crate::plan::{Affine, Input, Matrix, Norm, Origin, Plan, Value};
 use crate::quant::dequantize;
@@ -243,14 +243,19 @@ impl<'a> Loader<'a> {
     ) -> Result<[Affine; N]> {
         let Affine { matrix, bias } = self.affine(name, columns, rows.iter().sum())?;
         let mut end = 0;
-        Ok(rows.map(|rows| {
+        let mut outcome = Ok(());
+        let parts = rows.map(|rows| {
             let start = end;
             end += rows;
+            let bias = bias
+                .as_ref()
+                .map(|all| try_copy(&all[start..end], "a bias"));
             Affine {
                 matrix: matrix.slice(start..end),
-                bias: bias.as_ref().map(|bias| bias[start..end].to_vec()),
+                bias: bias.and_then(|bias| bias.map_err(|error| outcome = Err(error)).ok()),
             }
-        }))
+        });
+        outcome.map(|()| parts)
     }
 
     /// Projections with the given names and rows, which a file may have together in `stack`.

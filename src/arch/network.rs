@@ -96,7 +96,7 @@ impl<'a> Network<'a> {
             head,
             logit_cap: file.number("final_logit_softcapping")?,
             pooler,
-            ..self.plan.finish(last, trained_len)
+            ..self.plan.finish(last, trained_len)?
         })
     }
 

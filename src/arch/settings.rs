@@ -8,6 +8,7 @@ use crate::gguf::{FromValue, Value, quoted};
 use crate::plan::{Pairing, Pooling, Rope, RopeScaling};
 
 pub(super) const MAX_HEAD_LEN: usize = 4096;
+const MAX_HEADS: usize = 1024;
 const MAX_LAYERS: usize = 1024;
 const DEFAULT_ROPE_BASE: f32 = 10_000.0;
 
@@ -73,6 +74,10 @@ impl<'a> Loader<'a> {
 
     pub fn size(self, key: &str) -> Result<usize> {
         self.integer(key, None, 1..=MAX_SIZE)
+    }
+
+    pub fn head_count(self, key: &str) -> Result<usize> {
+        self.integer(key, None, 1..=MAX_HEADS)
     }
 
     /// A size, unless it is absent or zero.

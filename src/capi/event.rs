@@ -7,7 +7,7 @@ use super::model::QUIPU_TOKEN_NONE;
 use super::quipu_token;
 use super::sized::{self, growable};
 use super::summary::{finish_code, quipu_finish};
-use crate::error::{Result, try_push};
+use crate::error::{Result, try_collect, try_push};
 use crate::{Event, Text, ToolCall};
 
 /// One of the QUIPU_EVENT_ kinds. Later versions may add kinds, which you should skip.
@@ -146,14 +146,14 @@ impl Lent {
         let top = odds
             .iter()
             .flat_map(|odds| (0..top_count).map(|rank| odds.top.get(rank)));
-        self.log_probabilities = odds.iter().map(|odds| odds.chosen.value).collect();
-        (self.top_tokens, self.top_log_probabilities) = top
-            .map(|top| {
-                top.map_or((QUIPU_TOKEN_NONE, f32::NEG_INFINITY), |top| {
-                    (top.token, top.value)
-                })
-            })
-            .unzip();
+        let chosen = odds.iter().map(|odds| Ok(odds.chosen.value));
+        let tokens = top
+            .clone()
+            .map(|top| Ok(top.map_or(QUIPU_TOKEN_NONE, |top| top.token)));
+        let values = top.map(|top| Ok(top.map_or(f32::NEG_INFINITY, |top| top.value)));
+        self.log_probabilities = try_collect(chosen, "log-probabilities")?;
+        self.top_tokens = try_collect(tokens, "log-probabilities")?;
+        self.top_log_probabilities = try_collect(values, "log-probabilities")?;
         Ok(quipu_event {
             kind,
             text: self.text.as_ptr(),

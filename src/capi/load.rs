@@ -9,7 +9,7 @@ use super::error::{quipu_error, quipu_status};
 use super::model::quipu_model;
 use super::sized::{self, growable};
 use super::{args, guard, handle, quipu_bool};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, try_collect};
 use crate::{Bytes, FileRange, LoadOptions, Model, Source};
 
 /// GGUF counts a model's parts in 16 bits.
@@ -179,7 +179,7 @@ unsafe fn convert_parts<Part: sized::Growable, T>(
     let parts = unsafe { sized::read_array(parts, count, "parts") }?;
     let convert =
         |(index, part)| convert(part).map_err(|error| error.about(format_args!("parts[{index}]")));
-    parts.iter().enumerate().map(convert).collect()
+    try_collect(parts.iter().enumerate().map(convert), "parts")
 }
 
 /// # Safety
@@ -218,7 +218,10 @@ pub(super) unsafe fn from_memory<T>(
     // SAFETY: The caller's promise.
     let parts = unsafe { convert_parts(parts, count, |part| part.borrow(&accepted)) }?;
     // `parts` is held to the end, so that one which `load` has no use for is released too.
-    let loaded = load(Source::Memory(parts.clone()))?;
+    let loaded = load(Source::Memory(try_collect(
+        parts.iter().cloned().map(Ok),
+        "parts",
+    )?))?;
     accepted.store(true, Ordering::Release);
     Ok(loaded)
 }

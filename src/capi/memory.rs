@@ -7,7 +7,7 @@ use super::error::{quipu_error, quipu_status};
 use super::model::quipu_model;
 use super::sized::{self, growable};
 use super::{guard, handle};
-use crate::error::Result;
+use crate::error::{Result, try_collect};
 use crate::{Adapter, MemoryPlan, Model};
 
 /// The bytes that a model and one context take when the context is full.
@@ -59,7 +59,10 @@ unsafe fn give_plan(
     unsafe {
         let model = &handle::borrow(model, "model")?.model;
         let scaled = adapter::scaled(adapters, std::ptr::null(), adapter_count)?;
-        let plan = make(model, &Vec::from_iter(scaled.iter().map(|pair| pair.0)))?;
+        let plan = make(
+            model,
+            &try_collect(scaled.iter().map(|pair| Ok(pair.0)), "adapters")?,
+        )?;
         let plan = quipu_memory_plan {
             struct_size: 0,
             reserved: 0,

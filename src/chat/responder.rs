@@ -78,7 +78,7 @@ impl ChatResponder {
                 waiting.0 = mem::take(&mut span.0);
                 *span = waiting;
             }
-            events.push(piece.event());
+            events.push(piece.event()?);
             try_push(&mut self.record.pieces, piece, "the reply")?;
         }
         Ok(())
@@ -124,7 +124,7 @@ impl Responder for ChatResponder {
         let odds = self
             .alternatives
             .map(|count| TokenOdds::of(logits, token, count));
-        self.waiting.add_token(token, odds.transpose()?);
+        self.waiting.add_token(token, odds.transpose()?)?;
         self.emit(pieces, events)?;
         let finish = ending.map(|ending| match ending {
             Ending::Finished => Finish::EndToken,
@@ -137,6 +137,7 @@ impl Responder for ChatResponder {
     fn finish(&mut self, done: &mut Done, events: &mut Vec<Event>) -> Result<Option<Vec<Token>>> {
         let mut pieces = Vec::new();
         let lost_call = self.steering.finish(&mut |part| pieces.push(piece(part)));
+        self.steering.check()?;
         let is_whole = matches!(done.finish, Finish::EndToken | Finish::ToolCalls);
         done.cut_off = lost_call || (self.has_form && !is_whole);
         self.emit(pieces, events)?;
@@ -201,5 +202,5 @@ pub(super) fn replay(
         ..Done::default()
     };
     let events = record.pieces.iter().map(Piece::event);
-    try_collect(events.chain([Event::Done(done)]).map(Ok), "a cached answer").map(Reply::replay)
+    try_collect(events.chain([Ok(Event::Done(done))]), "a cached answer").map(Reply::replay)
 }

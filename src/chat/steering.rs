@@ -204,6 +204,11 @@ impl Steering {
         self.output.finish(emit) && lost_call
     }
 
+    /// Fails once a call could not be read for want of memory.
+    pub fn check(&self) -> Result<()> {
+        self.parser.check()
+    }
+
     pub fn sampler(&self) -> &Sampler {
         &self.sampler
     }
@@ -364,6 +369,7 @@ impl Steering {
         }
         let text = self.detokenizer.push(tokenizer, token)?;
         (self.parser).push(text, &mut |part| self.output.take(part, emit));
+        self.check()?;
         if let (Place::Calls | Place::Lost, false, Some(calls)) =
             (self.parser.place(), self.is_constrained, &self.calls)
         {

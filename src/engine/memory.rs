@@ -8,7 +8,7 @@ use super::{Context, ContextOptions, Embedder, EmbedderOptions};
 use crate::adapter::Adapter;
 use crate::backend::Limits;
 use crate::cpu::{adapter_scratch_bytes, cache_bytes_per_token};
-use crate::error::{ErrorKind, Result, ensure};
+use crate::error::{ErrorKind, Result, ensure, try_collect};
 use crate::gpu::{GpuLayers, Placement};
 use crate::model::Model;
 use crate::os::{DefaultFloatMode, Size, Tally, available_memory, rehearse};
@@ -47,7 +47,7 @@ impl MemoryPlan {
     pub fn new(model: &Model, options: &ContextOptions, adapters: &[&Adapter]) -> Result<Self> {
         let _floats = DefaultFloatMode::enter();
         let (plan, limits) = Self::of_context(model, options)?;
-        plan.with_adapters(model, limits, &unscaled(adapters))
+        plan.with_adapters(model, limits, &unscaled(adapters)?)
     }
 
     /// The plan for the longest context whose [`total`](Self::total) is within `budget`, up to the
@@ -94,7 +94,7 @@ impl MemoryPlan {
         options.gpu.layers = GpuLayers::NONE;
         let (embedder, tally) = rehearse(|| Embedder::assemble(model, &options))?;
         let limits = embedder.limits();
-        Self::of(&[model], limits, tally)?.with_adapters(model, limits, &unscaled(adapters))
+        Self::of(&[model], limits, tally)?.with_adapters(model, limits, &unscaled(adapters)?)
     }
 
     /// Where a context with `options` would have its layers, and what each device would hold. The
@@ -195,8 +195,11 @@ fn sum(parts: impl IntoIterator<Item = u64>) -> u64 {
     parts.into_iter().fold(0, u64::saturating_add)
 }
 
-fn unscaled<'a>(adapters: &[&'a Adapter]) -> Vec<(&'a Adapter, f32)> {
-    adapters.iter().map(|&adapter| (adapter, 1.0)).collect()
+fn unscaled<'a>(adapters: &[&'a Adapter]) -> Result<Vec<(&'a Adapter, f32)>> {
+    try_collect(
+        adapters.iter().map(|&adapter| Ok((adapter, 1.0))),
+        "adapters",
+    )
 }
 
 /// Decides whether a context may be made, before any of it is, and reports what it will take.

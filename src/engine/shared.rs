@@ -4,6 +4,7 @@
 //! passes both give way to visitors, such as a trim or a save. Its lock comes before the control's,
 //! which is never held for long.
 
+use std::collections::LinkedList;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -84,7 +85,8 @@ pub(super) struct Control {
     pub threads: (usize, usize),
     pub adapters: Digest,
     /// Owners that are gone, with what their entries are good for. The next to lock the machine sees to it.
-    pub released: Vec<(Owner, Use)>,
+    /// Linked, since it grows where nothing may fail, and so must never ask for much.
+    pub released: LinkedList<(Owner, Use)>,
     /// Of the decode in progress, or else the last.
     pub progress: Progress,
     /// As the machine was last left.
@@ -180,7 +182,7 @@ impl Shared {
             self.machine.clear_poison();
         }
         let mut control = self.control();
-        for (owner, purpose) in control.released.drain(..) {
+        for (owner, purpose) in std::mem::take(&mut control.released) {
             machine.release(owner, purpose);
         }
         for runner in machine.runners() {

@@ -3,7 +3,7 @@
 use super::header::TensorEntry;
 use super::source::{Loader, Part};
 use super::{LoadOptions, Metadata, Source, Tensor, quoted};
-use crate::error::{Result, ensure, try_with_capacity};
+use crate::error::{Result, ensure, try_collect, try_with_capacity};
 use crate::os::Bytes;
 
 /// The metadata and tensors of a checked GGUF file, or of all the parts of a split one.
@@ -54,7 +54,10 @@ impl Gguf {
         let metadata = std::mem::take(&mut parts[0].header.metadata);
         let file_size = parts.iter().map(|part| part.bytes.len() as u64).sum();
         let is_evictable = parts.iter().all(|part| part.mapped);
-        let part_lens = Vec::from_iter(parts.iter().map(|part| part.header.tensors.len()));
+        let part_lens = try_collect(
+            parts.iter().map(|part| Ok(part.header.tensors.len())),
+            "the model's parts",
+        )?;
         let count = part_lens.iter().sum();
         let mut tensors = try_with_capacity(count, "the tensor table")?;
         for Part { bytes, header, .. } in parts {

@@ -33,12 +33,14 @@ impl Identity {
         (gguf.tensors().iter().flat_map(samples)).for_each(advise_read_soon);
 
         let mut fields = Fields(Sha256::new_with_prefix(SCHEME));
-        let mut entries: Vec<_> = (gguf.metadata().iter())
-            .filter(|(key, _)| !key.starts_with("split.") && *key != "general.alignment")
-            .collect();
-        entries.sort_unstable_by_key(|&(key, _)| key);
-        fields.number(entries.len());
-        for (key, value) in entries {
+        // Places, since the most that a file can have are then a small allocation.
+        let mut places = Vec::from_iter(0..gguf.metadata().len() as u32);
+        let entry = |&place: &u32| gguf.metadata().get_index(place as usize);
+        let counts = |(key, _): (&str, _)| !key.starts_with("split.") && key != "general.alignment";
+        places.retain(|place| entry(place).is_some_and(counts));
+        places.sort_unstable_by_key(|place| entry(place).map(|(key, _)| key));
+        fields.number(places.len());
+        for (key, value) in places.iter().filter_map(entry) {
             fields.bytes(key.as_bytes());
             fields.value(value);
         }

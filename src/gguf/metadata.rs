@@ -75,6 +75,21 @@ impl Metadata {
             .ok_or_else(|| error!(Malformed, "key '{key}' is missing"))
     }
 
+    /// Sets each of `other`'s keys, and leaves room for the few that a tool adds.
+    #[cfg(feature = "quantize")]
+    pub(crate) fn try_set_all(&mut self, other: &Self) -> Result<()> {
+        (self.entries.try_reserve(other.len() + 16))
+            .map_err(|_| error!(OutOfMemory, "cannot allocate {} keys", other.len()))?;
+        for (key, value) in other.iter() {
+            match value {
+                Value::String(text) => self.set(key, crate::error::try_string(text)?),
+                // An array's bytes are shared.
+                _ => self.set(key, value.clone()),
+            }
+        }
+        Ok(())
+    }
+
     /// The multiple of bytes that each tensor's data starts on.
     pub(crate) fn alignment(&self) -> Result<usize> {
         let alignment: u32 = self.optional("general.alignment")?.unwrap_or(32);

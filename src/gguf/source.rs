@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::header::{Header, MAX_TENSORS};
 use super::identify::{SIGNATURE_LEN, check_signature};
 use super::split::{Split, SplitName};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, try_push};
 use crate::os::{Bytes, FileRange, Size, advise_read_soon, available_memory, lock_in_memory};
 
 /// Where a GGUF file is.
@@ -160,7 +160,7 @@ impl<'a> Loader<'a> {
             );
             let part = self.load_file(&path)?;
             check_place(part.split, number, count).map_err(|error| error.about(path.display()))?;
-            parts.push(part);
+            try_push(&mut parts, part, "the model's parts")?;
         }
         Ok(parts)
     }
@@ -186,7 +186,7 @@ impl<'a> Loader<'a> {
                 InvalidArgument,
                 "the model has {count} part(s), but {given} came; give each once, in order"
             );
-            parts.push(part);
+            try_push(&mut parts, part, "the model's parts")?;
         }
         Ok(parts)
     }

@@ -63,12 +63,10 @@ impl Metadata {
 
 /// `path`, and the other parts that its name speaks of.
 #[cfg(feature = "quantize")]
-pub fn part_paths(path: &Path) -> Vec<PathBuf> {
-    let name = SplitName::parse(path);
-    let parts = name
-        .iter()
-        .flat_map(|name| (1..=name.count).map(|number| name.part(number)));
-    parts.chain([path.to_owned()]).collect()
+pub fn part_paths(path: &Path) -> impl Iterator<Item = PathBuf> {
+    let name = SplitName::parse(path).into_iter();
+    let parts = name.flat_map(|name| (1..=name.count).map(move |number| name.part(number)));
+    parts.chain([path.to_owned()])
 }
 
 /// A path that ends like `-00001-of-00003.gguf`.

@@ -111,6 +111,16 @@ impl Value {
         })
     }
 
+    /// How many bytes [`Self::encode`] appends.
+    #[cfg(feature = "quantize")]
+    pub(super) fn encoded_len(&self) -> usize {
+        match self {
+            Self::String(text) => 8 + text.len(),
+            Self::Array(array) => 12 + array.bytes().len(),
+            scalar => scalar.value_type().size().unwrap_or(0),
+        }
+    }
+
     /// Appends the value as a file holds it, without its type.
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         match self {

@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use super::tensor::data_size;
 use super::value::encode_string;
 use super::{MAGIC, Metadata, Tensor, quoted};
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Error, Result, ensure, error, granted, try_with_capacity};
 use crate::quant::TensorType;
 
 const VERSION: u32 = 3;
@@ -47,7 +47,11 @@ impl<W: Write> Writer<W> {
     /// Writes the metadata and the table of `tensors`.
     pub fn new(out: W, metadata: &Metadata, tensors: &[TensorInfo]) -> Result<Self> {
         let alignment = metadata.alignment()?;
-        let mut header = MAGIC.to_vec();
+        let keys = (metadata.iter()).map(|(key, value)| 12 + key.len() + value.encoded_len());
+        let table = (tensors.iter()).map(|info| 24 + info.name.len() + 8 * info.dims.len());
+        let header_len = 24 + keys.chain(table).sum::<usize>();
+        let mut header = try_with_capacity(header_len, "the file's header")?;
+        header.extend(MAGIC);
         header.extend(VERSION.to_le_bytes());
         header.extend((tensors.len() as u64).to_le_bytes());
         header.extend((metadata.len() as u64).to_le_bytes());
@@ -59,6 +63,8 @@ impl<W: Write> Writer<W> {
 
         let mut names = HashSet::new();
         let mut pending = VecDeque::new();
+        granted(names.try_reserve(tensors.len()), "the tensor table")?;
+        granted(pending.try_reserve(tensors.len()), "the tensor table")?;
         let mut offset = 0_usize;
         for TensorInfo { name, ty, dims } in tensors {
             let subject = format!("tensor {}", quoted(name));
@@ -81,6 +87,7 @@ impl<W: Write> Writer<W> {
             }
         }
 
+        debug_assert_eq!(header.len(), header_len);
         let mut writer = Self {
             out,
             alignment,

@@ -1,5 +1,6 @@
 //! Opens devices, checks them, and puts layers on them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::cut::{Cut, Cutter};
@@ -107,10 +108,11 @@ impl Start<'_> {
         let matrices = ops
             .flat_map(Op::matrices)
             .chain(plan.head.iter().map(|head| &head.matrix));
+        // `collect` would first make a list of them all.
+        let mut tensors = BTreeSet::new();
+        tensors.extend(matrices.filter_map(|matrix| Some(matrix.origin?.tensor)));
         Ok(Offloaded {
-            tensors: matrices
-                .filter_map(|matrix| Some(matrix.origin?.tensor))
-                .collect(),
+            tensors,
             backend: Box::new(Split::new(self.recipe, parts[0].ops.start, gpus)?),
             placement,
         })

@@ -15,6 +15,7 @@ use crate::vulkan::{Device, Settings};
 
 /// More than most processors' caches hold, and quick to upload.
 const SAMPLE_BYTES: usize = 64 << 20;
+const SAMPLE_MATRICES: usize = 1024;
 const PROMPT_LEN: usize = 32;
 /// A conversation has about four tokens of prompt for each one that is generated.
 const PROMPTS_PER_TOKEN: f64 = 4.0 / PROMPT_LEN as f64;
@@ -36,7 +37,7 @@ pub fn run(
         let rows = matrix
             .rows
             .min((SAMPLE_BYTES - sampled) / matrix.row_bytes());
-        if rows > 0 {
+        if rows > 0 && sample.len() < SAMPLE_MATRICES {
             sample.push(matrix.slice(0..rows));
             sampled += rows * matrix.row_bytes();
         }
@@ -94,7 +95,7 @@ fn sample_plan(sample: &[Matrix]) -> Result<Plan> {
         builder.linear(input.into(), [Affine { matrix, bias: None }]);
     }
     let last = builder.gather(1, [(x.columns(0, 0), 1)]);
-    Ok(builder.finish(last.into(), 0))
+    builder.finish(last.into(), 0)
 }
 
 /// For one generated token with its share of prompt, from the best of a few rounds.

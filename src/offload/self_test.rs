@@ -7,7 +7,7 @@ use super::split::Split;
 use super::trial::{Trial, as_floats, worst_error};
 use super::{Recipe, specimens};
 use crate::backend::{Backend, Output};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, try_reserve};
 use crate::gpu::GpuTiles;
 use crate::plan::{Activation, CacheType, Input, Matrix, Op, Part, Plan};
 use crate::vulkan::{Device, Settings};
@@ -237,7 +237,10 @@ fn products(op: &Op) -> Vec<Product<'_>> {
 fn outputs(backend: impl Backend, recipe: &Recipe, passes: &[[usize; 2]]) -> Result<Vec<f32>> {
     let (mut trial, mut all) = (Trial::new(backend, recipe)?, Vec::new());
     for &[len, outputs] in passes {
-        all.append(&mut trial.pass(&[[0, len, outputs]], Output::State)?);
+        let states = trial.pass(&[[0, len, outputs]], Output::State)?;
+        let total = all.len() + states.len();
+        try_reserve(&mut all, total, "the GPU's self-test")?;
+        all.extend(states);
     }
     Ok(all)
 }

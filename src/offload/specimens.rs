@@ -1,7 +1,7 @@
 //! Small plans, each with the shapes of one of a model's operations, and so with its very pipelines.
 
 use super::trial::embeddings;
-use crate::error::{Result, try_filled};
+use crate::error::{Result, try_copy, try_filled};
 use crate::plan::{
     Activation, Affine, Attend, Combination, Convolution, DeltaRule, Expert, Input, Map, Matrix,
     Mixture, Mode, Norm, Op, Plan, PlanBuilder, Rope, Sight, Value,
@@ -36,7 +36,7 @@ pub fn product(matrix: Matrix, is_normed: bool, gate: Option<Activation>) -> Res
         Some(activation) => builder.gated_linear(input, activation, [weights(), weights()]),
         None => builder.linear(input, [weights()])[0],
     };
-    Ok(builder.finish(out.into(), 0))
+    builder.finish(out.into(), 0)
 }
 
 pub fn attention(plan: &Plan, query_width: usize, attend: &Attend) -> Result<Plan> {
@@ -60,7 +60,7 @@ pub fn attention(plan: &Plan, query_width: usize, attend: &Attend) -> Result<Pla
         ..*attend
     };
     let out = builder.attend(queries, attend);
-    Ok(builder.finish(out.into(), 0))
+    builder.finish(out.into(), 0)
 }
 
 /// The shaders that work on each row by itself.
@@ -73,7 +73,7 @@ pub fn rows() -> Result<Plan> {
     builder.map(x, Map::Centre);
     let (gains, epsilon) = (vec![0.5; WIDTH], 1e-5);
     builder.map(x, Map::Norm(Norm { gains, epsilon }));
-    Ok(builder.finish(x.into(), 0))
+    builder.finish(x.into(), 0)
 }
 
 pub fn rope(rope: &Rope) -> Result<Plan> {
@@ -86,7 +86,7 @@ pub fn rope(rope: &Rope) -> Result<Plan> {
         head_len,
         start: 0,
     });
-    Ok(builder.finish(value.into(), 0))
+    builder.finish(value.into(), 0)
 }
 
 /// The mixture's routing, with tiny experts.
@@ -114,17 +114,18 @@ pub fn routing(mixture: &Mixture) -> Result<Plan> {
         mode: Mode::Set,
         out,
     });
-    Ok(builder.finish(out.into(), 0))
+    builder.finish(out.into(), 0)
 }
 
 pub fn convolution(model: &Convolution) -> Result<Plan> {
     let (mut builder, [value]) = start([model.channels])?;
     let convolution = Convolution {
         state: builder.add_state(model.state_len()),
-        ..model.clone()
+        taps: try_copy(&model.taps, "a convolution")?,
+        ..*model
     };
     builder.push(Op::Convolve { value, convolution });
-    Ok(builder.finish(value.into(), 0))
+    builder.finish(value.into(), 0)
 }
 
 pub fn delta_rule(model: &DeltaRule, input_width: usize) -> Result<Plan> {
@@ -142,5 +143,5 @@ pub fn delta_rule(model: &DeltaRule, input_width: usize) -> Result<Plan> {
         rule,
         out,
     });
-    Ok(builder.finish(out.into(), 0))
+    builder.finish(out.into(), 0)
 }

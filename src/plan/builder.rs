@@ -4,11 +4,16 @@ use super::{
     Activation, Affine, Attend, Columns, Combination, Index, Input, KvLayer, MAX_PROJECTIONS, Map,
     Matrix, Op, Plan, Pooler, Rope, Value,
 };
+use crate::error::{Result, try_filled, try_push, try_with_capacity};
+
+const PURPOSE: &str = "the model's plan";
 
 /// Until [`PlanBuilder::finish`], each value has a slot of its own.
 pub(crate) struct PlanBuilder {
     embeddings: Matrix,
     ops: Vec<Op>,
+    /// An error once there was no memory for an operation, which `finish` gives.
+    outcome: Result<()>,
     kv_layers: Vec<KvLayer>,
     state_lens: Vec<usize>,
     ropes: Vec<Rope>,
@@ -21,6 +26,7 @@ impl PlanBuilder {
         let builder = Self {
             embeddings,
             ops: Vec::new(),
+            outcome: Ok(()),
             kv_layers: Vec::new(),
             state_lens: Vec::new(),
             ropes: Vec::new(),
@@ -77,7 +83,9 @@ impl PlanBuilder {
     }
 
     pub fn push(&mut self, op: Op) {
-        self.ops.push(op);
+        if self.outcome.is_ok() {
+            self.outcome = try_push(&mut self.ops, op, PURPOSE);
+        }
     }
 
     pub fn linear<const N: usize>(&mut self, input: Input, weights: [Affine; N]) -> [Value; N] {
@@ -170,14 +178,16 @@ impl PlanBuilder {
     }
 
     /// A plan that ends with each token's final state, and has no head or pooler yet.
-    pub fn finish(mut self, mut last: Input, trained_context_len: usize) -> Plan {
-        self.keep_outputs(last.value);
+    pub fn finish(mut self, mut last: Input, trained_context_len: usize) -> Result<Plan> {
+        self.outcome.clone()?;
+        self.keep_outputs(last.value)?;
         let mut input = self.input();
-        let mut steps = vec![vec![&mut input]];
+        let mut steps = try_with_capacity(self.ops.len() + 2, PURPOSE)?;
+        steps.push(vec![&mut input]);
         steps.extend(self.ops.iter_mut().map(Op::values_mut));
         steps.push(vec![&mut last.value]);
-        let slot_widths = share_slots(steps, self.values);
-        Plan {
+        let slot_widths = share_slots(steps, self.values)?;
+        Ok(Plan {
             input,
             embeddings: self.embeddings,
             ops: self.ops,
@@ -191,11 +201,11 @@ impl PlanBuilder {
             ropes: self.ropes,
             trained_context_len,
             skipped: Vec::new(),
-        }
+        })
     }
 
     /// Drops the tokens that want no output as soon as later tokens need nothing more of them.
-    fn keep_outputs(&mut self, last: Value) {
+    fn keep_outputs(&mut self, last: Value) -> Result<()> {
         let remembers = |op: &Op| {
             matches!(
                 op,
@@ -221,19 +231,21 @@ impl PlanBuilder {
             .chain([last])
             .filter(|value| std::mem::take(&mut used_before[value.slot]))
             .collect();
-        self.ops.insert(at, Op::KeepOutputs { live });
+        try_push(&mut self.ops, Op::KeepOutputs { live }, PURPOSE)?;
+        self.ops[at..].rotate_right(1);
+        Ok(())
     }
 }
 
 /// Renumbers the values that each step touches, and gives the width of each slot.
-fn share_slots(steps: Vec<Vec<&mut Value>>, values: usize) -> Vec<usize> {
-    let mut last_step = vec![0; values];
+fn share_slots(steps: Vec<Vec<&mut Value>>, values: usize) -> Result<Vec<usize>> {
+    let mut last_step = try_filled(0, values, PURPOSE)?;
     for (step, touched) in steps.iter().enumerate() {
         touched
             .iter()
             .for_each(|value| last_step[value.slot] = step);
     }
-    let mut assigned = vec![None; values];
+    let mut assigned = try_filled(None, values, PURPOSE)?;
     let (mut widths, mut busy_through) = (Vec::<usize>::new(), Vec::<usize>::new());
     for (step, touched) in steps.into_iter().enumerate() {
         for value in touched {
@@ -252,7 +264,7 @@ fn share_slots(steps: Vec<Vec<&mut Value>>, values: usize) -> Vec<usize> {
             });
         }
     }
-    widths
+    Ok(widths)
 }
 
 #[cfg(test)]
@@ -280,7 +292,8 @@ mod tests {
                     .map(|step| step.iter_mut().collect())
                     .collect(),
                 30,
-            );
+            )
+            .unwrap();
             assert!(slots.len() <= 4);
 
             let mut holder = vec![None; slots.len()];

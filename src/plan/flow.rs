@@ -43,9 +43,9 @@ impl Plan {
             }
             let mut outgoing = Vec::new();
             if !has_output {
-                let own = Vec::from_iter(self.ops[ops.clone()].iter().flat_map(Op::uses));
+                let own = || self.ops[ops.clone()].iter().flat_map(Op::uses);
                 outgoing = self.values_needed(end..self.ops.len(), true);
-                outgoing.retain(|value| own.iter().any(|(used, _)| used.slot == value.slot));
+                outgoing.retain(|value| own().any(|(used, _)| used.slot == value.slot));
             }
             legs.push(Leg {
                 incoming: self.values_needed(ops.clone(), has_output),

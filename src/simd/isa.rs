@@ -7,7 +7,7 @@ use std::str::FromStr;
 use super::avx2::{AVX_VNNI, AVX2, AVX512, AVX512_VNNI, X86};
 #[cfg(target_arch = "aarch64")]
 use super::neon::{DOTPROD, I8MM, NEON, Neon};
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, error, excerpt};
 
 /// An instruction set that has kernels. All of them give the same results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -107,13 +107,17 @@ impl FromStr for Isa {
 
     /// Accepts a name in any letter case, with `-`, `_` or nothing between its words.
     fn from_str(name: &str) -> Result<Self> {
-        let plain = |name: &str| name.trim().replace(['-', '_'], "").to_ascii_lowercase();
+        let plain = |name: &str| {
+            excerpt(name.trim())
+                .replace(['-', '_'], "")
+                .to_ascii_lowercase()
+        };
         let found = NAMES.iter().find(|(_, known)| plain(known) == plain(name));
         found.map(|&(isa, _)| isa).ok_or_else(|| {
             let known = NAMES.map(|(_, name)| name).join(", ");
             error!(
                 InvalidArgument,
-                "unknown instruction set '{name}'; the names are {known}"
+                "unknown instruction set '{name:.80}'; the names are {known}"
             )
         })
     }

@@ -7,6 +7,7 @@ use ash::vk;
 use twox_hash::XxHash3_128;
 
 use super::Device;
+use crate::error::try_with_capacity;
 
 impl Device {
     /// Keeps the pipelines that are made from now on. `earlier` is what [`Self::kept_pipelines`]
@@ -31,7 +32,10 @@ impl Device {
             .filter(|&&cache| cache != vk::PipelineCache::null())?;
         // SAFETY: the cache is this device's.
         let data = unsafe { self.raw.get_pipeline_cache_data(cache) }.ok()?;
-        Some([&self.checksum(&data)[..], &data].concat())
+        let mut kept = try_with_capacity(16 + data.len(), "the pipelines").ok()?;
+        kept.extend(self.checksum(&data));
+        kept.extend(data);
+        Some(kept)
     }
 
     fn checksum(&self, data: &[u8]) -> [u8; 16] {

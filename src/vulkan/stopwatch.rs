@@ -7,7 +7,7 @@ use ash::vk;
 
 use super::commands::Recorder;
 use super::{Device, failed};
-use crate::error::Result;
+use crate::error::{Result, try_filled};
 
 pub struct Stopwatch {
     device: Arc<Device>,
@@ -18,6 +18,7 @@ pub struct Stopwatch {
 impl Stopwatch {
     /// For up to `steps` in a submission. Not every queue has a clock.
     pub fn new(device: &Arc<Device>, steps: usize) -> Option<Self> {
+        let ticks = try_filled(0, steps + 1, "the GPU's clock").ok()?;
         let info = vk::QueryPoolCreateInfo::default()
             .query_type(vk::QueryType::TIMESTAMP)
             .query_count(u32::try_from(steps + 1).ok()?);
@@ -26,7 +27,7 @@ impl Stopwatch {
         Some(Self {
             pool: (device.facts.clock.0 > 0).then(create)?.ok()?,
             device: Arc::clone(device),
-            ticks: vec![0; steps + 1],
+            ticks,
         })
     }
 

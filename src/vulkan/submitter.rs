@@ -11,7 +11,7 @@ use super::program::{Program, Storage};
 use super::step::Shape;
 use super::stopwatch::Stopwatch;
 use crate::backend::Output;
-use crate::error::Result;
+use crate::error::{Result, try_filled};
 use crate::profile::Profile;
 
 pub struct Submitter {
@@ -50,7 +50,7 @@ impl Submitter {
         Ok(Self {
             device: Arc::clone(device),
             commands: Commands::new(device, count)?,
-            recordings: vec![None; count],
+            recordings: try_filled(None, count, "the GPU's commands")?,
             clock: 0,
             pace: Pace::new(cap),
             is_capped: cap.is_some(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Device;
 use super::commands::{Commands, Recorder};
 use super::memory::{Mapped, Region};
-use crate::error::Result;
+use crate::error::{Result, granted};
 
 pub const STAGING_BYTES: usize = 4 << 20;
 
@@ -46,7 +46,7 @@ impl Transfer {
     pub fn write(&mut self, region: &Region, mut at: u64, mut bytes: &[u8]) -> Result<()> {
         while !bytes.is_empty() {
             let start = self.staged;
-            let len = self.stage(region, at, bytes.len());
+            let len = self.stage(region, at, bytes.len())?;
             self.bytes()?[start..][..len].copy_from_slice(&bytes[..len]);
             (at, bytes) = (at + len as u64, &bytes[len..]);
             if self.staged == STAGING_BYTES {
@@ -77,7 +77,7 @@ impl Transfer {
         };
         for (region, mut at, mut left) in spans {
             while left > 0 {
-                let len = self.stage(region, at, left);
+                let len = self.stage(region, at, left)?;
                 (at, left) = (at + len as u64, left - len);
                 if self.staged == STAGING_BYTES {
                     drain(self)?;
@@ -92,7 +92,8 @@ impl Transfer {
     }
 
     /// Takes room for as many of `wanted` bytes as fit, and gives their number.
-    fn stage(&mut self, region: &Region, at: u64, wanted: usize) -> usize {
+    fn stage(&mut self, region: &Region, at: u64, wanted: usize) -> Result<usize> {
+        granted(self.pieces.try_reserve(1), "a transfer")?;
         let len = wanted.min(STAGING_BYTES - self.staged);
         self.staged += len;
         match self.pieces.last_mut() {
@@ -105,7 +106,7 @@ impl Transfer {
                 len: len as u64,
             }),
         }
-        len
+        Ok(len)
     }
 
     fn copy_pieces(&mut self, to_device: bool) -> Result<()> {

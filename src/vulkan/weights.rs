@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Device;
 use super::memory::{Arena, LARGEST_SHARER, Region, product};
 use super::transfer::Transfer;
-use crate::error::Result;
+use crate::error::{Result, granted, try_push};
 use crate::os::Bytes;
 use crate::plan::Matrix;
 use crate::quant::{TensorType, grid_of};
@@ -108,6 +108,7 @@ impl Weights {
             bands,
             grid: self.grid(transfer, ty)?,
         });
+        granted(self.stacks.try_reserve(1), "the list of weights")?;
         self.stacks.insert(key, Arc::clone(&stack));
         Ok(stack)
     }
@@ -132,7 +133,11 @@ impl Weights {
                 at += bytes.len() as u64;
             }
             matrix.data.release_pages();
-            self.uploaded.push(matrix.data.clone());
+            try_push(
+                &mut self.uploaded,
+                matrix.data.clone(),
+                "the list of weights",
+            )?;
         }
         Ok((region, [0, each, 2 * each]))
     }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, try_collect, try_push};
 use crate::gguf::{Metadata, TensorInfo, Writer, part_paths};
 use crate::os::AtomicFile;
 
@@ -54,7 +54,7 @@ impl Output {
         };
         let paths: Vec<_> = match parts {
             1 => vec![path.to_owned()],
-            _ => (1..=parts).map(name).collect(),
+            _ => try_collect((1..=parts).map(name).map(Ok), "the parts")?,
         };
         paths
             .iter()
@@ -88,7 +88,7 @@ impl Output {
             let mut writer = Writer::new(AtomicFile::create(path)?, &keys, table)?;
             (next..next + table.len()).try_for_each(|tensor| fill(tensor, &mut writer))?;
             next += table.len();
-            files.push(writer.finish()?.close()?);
+            try_push(&mut files, writer.finish()?.close()?, "the parts")?;
         }
         // The first part is the one that is opened, so it comes last.
         files.into_iter().rev().try_for_each(|file| file.commit())
@@ -101,15 +101,14 @@ pub fn file_sizes(metadata: &Metadata, tables: &[&[TensorInfo]]) -> Result<Vec<u
         let keys = part_metadata(metadata, tables, index)?;
         Ok(Writer::new(std::io::sink(), &keys, tables[index])?.file_size())
     };
-    (0..tables.len()).map(size).collect()
+    try_collect((0..tables.len()).map(size), "the parts")
 }
 
 fn part_metadata(metadata: &Metadata, tables: &[&[TensorInfo]], index: usize) -> Result<Metadata> {
-    let mut keys = if index == 0 {
-        metadata.clone()
-    } else {
-        Metadata::new()
-    };
+    let mut keys = Metadata::new();
+    if index == 0 {
+        keys.try_set_all(metadata)?;
+    }
     keys.clear_split();
     if tables.len() > 1 {
         let tensors: usize = tables.iter().map(|table| table.len()).sum();

@@ -101,7 +101,7 @@ pub fn folder() -> TempDir {
     folder
 }
 
-/// Also a model and an adapter whose keys, vocabulary and tensors are each a large allocation.
+/// Also files whose keys, vocabulary, tensors or layers each take a large allocation.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 pub fn with_large_files() -> TempDir {
     let large = TinyModel {
@@ -113,6 +113,11 @@ pub fn with_large_files() -> TempDir {
     };
     let large = large.with_key("general.description", "a".repeat(400_000).as_str());
     let folder = folder();
+    let deep = TinyModel {
+        layers: 400,
+        ..TinyModel::default()
+    };
+    deep.write(folder.path().join("deep.gguf"));
     large.write(folder.path().join("large.gguf"));
     fs::write(folder.path().join("large-adapter.gguf"), large.adapter(1)).unwrap();
     folder

@@ -184,6 +184,7 @@ pub const CASES: &[Case] = cases! {
     "nested arrays", "8":
         header(0, 1, &[&name(1), &[9, 0, 0, 0], &[9, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0].repeat(1 << 20)]);
     "layers", "1024": with_size("llama.block_count", 1025);
+    "heads", "1024": with_size("llama.attention.head_count", 1025);
     "experts", "1024": with_size("llama.expert_count", 1025);
     "a head's length", "4096": with_size("llama.attention.key_length", 4098);
     "any other size", "1073741824": with_size("llama.feed_forward_length", u32::MAX);
@@ -310,6 +311,7 @@ pub const CASES: &[Case] = cases! {
     "a regex", "32768": grammar(Grammar::Regex("a".repeat(32_769)));
     "a schema's depth", "100": schema(nested(101, |it| json!({"items": it})));
     "subschemas", "8000": schema(json!({"properties": members(8001, json!({}))}));
+    "a $ref", "65536": schema(json!({"$ref": format!("#/{}", "a".repeat(1 << 16))}));
     "patternProperties", "128": schema(json!({"patternProperties": members(129, json!({}))}));
     "a schema's combinations", "250000":
         schema(json!({"allOf": vec![json!({"anyOf": [{"minLength": 1}, {"maxLength": 9}]}); 40]}));

@@ -4,7 +4,7 @@
 mod by_name;
 mod targets;
 
-use crate::error::{Result, ensure, error, try_with_capacity};
+use crate::error::{Result, ensure, error, try_push, try_with_capacity};
 use crate::gguf::{Gguf, Tensor, quoted};
 use crate::plan::{Change, Changes, Lora, Matrix, Origin, Plan};
 #[cfg(feature = "tools")]
@@ -40,7 +40,7 @@ fn read(file: &Gguf, model: &Gguf, find: impl Fn(&str) -> Result<Option<Target>>
     for pair in pairs(file)? {
         if let Some(target) = find(pair.name)? {
             pair.check(&target)?;
-            found.push((pair, target));
+            try_push(&mut found, (pair, target), "the adapter's tensors")?;
         }
     }
     let changes = |of_tables: bool| {

@@ -93,7 +93,7 @@ fn add_delta_rule(net: &mut Network, layer: Loader) -> Result<()> {
 /// The keys have the names that they had for Mamba.
 fn delta_rule(layer: Loader) -> Result<DeltaRule> {
     let key_heads = layer.size("ssm.group_count")?;
-    let value_heads = layer.size("ssm.time_step_rank")?;
+    let value_heads = layer.head_count("ssm.time_step_rank")?;
     let values = layer.integer("ssm.inner_size", None, 1..=value_heads * MAX_STATE_SIDE)?;
     ensure!(
         value_heads.is_multiple_of(key_heads) && values.is_multiple_of(value_heads),

@@ -1,11 +1,16 @@
 //! A reply as the answer cache keeps it, and the key that it is kept under.
 
-use serde::{Deserialize, Serialize};
+use std::fmt;
+
+use serde::de::{self, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::Token;
 use crate::engine::{AnswerKey, Event, Text, TokenOdds};
-use crate::error::{Result, error, try_append, try_format, try_push, try_string};
+use crate::error::{
+    Result, error, try_append, try_collect, try_copy, try_format, try_push, try_string,
+};
 use crate::sample::LogProbability;
 use crate::text::{Message, ToolCall, json};
 
@@ -20,6 +25,10 @@ pub(crate) fn key_of(parts: &[&[u8]]) -> AnswerKey {
     AnswerKey(std::array::from_fn(|index| hash[index]))
 }
 
+const PURPOSE: &str = "the reply";
+/// What a record's reader says when memory is refused.
+const STARVED: &str = "cannot allocate more memory";
+
 /// A token and the bits of its log-probability, which JSON could not hold if it were infinite.
 type Score = (Token, u32);
 
@@ -28,19 +37,16 @@ type Score = (Token, u32);
 pub(crate) struct Span(pub String, pub Vec<Token>, pub Vec<Vec<Score>>);
 
 impl Span {
-    pub fn add_token(&mut self, token: Token, odds: Option<TokenOdds>) {
+    pub fn add_token(&mut self, token: Token, odds: Option<TokenOdds>) -> Result<()> {
         let score = |odds: &LogProbability| (odds.token, odds.value.to_bits());
-        self.1.push(token);
-        self.2.extend(odds.map(|odds| {
-            [&odds.chosen]
-                .into_iter()
-                .chain(&odds.top)
-                .map(score)
-                .collect()
-        }));
+        if let Some(odds) = odds {
+            let scores = [&odds.chosen].into_iter().chain(&odds.top).map(score);
+            try_push(&mut self.2, scores.collect(), PURPOSE)?;
+        }
+        try_push(&mut self.1, token, PURPOSE)
     }
 
-    fn text(&self) -> Text {
+    fn text(&self) -> Result<Text> {
         let odds = self.2.iter().filter_map(|scores| {
             let mut scores = scores.iter().map(|&(token, bits)| LogProbability {
                 token,
@@ -51,11 +57,11 @@ impl Span {
                 top: scores.collect(),
             })
         });
-        Text {
-            text: self.0.clone(),
-            tokens: self.1.clone(),
-            log_probabilities: odds.collect(),
-        }
+        Ok(Text {
+            text: try_string(&self.0)?,
+            tokens: try_copy(&self.1, PURPOSE)?,
+            log_probabilities: try_collect(odds.map(Ok), PURPOSE)?,
+        })
     }
 }
 
@@ -75,21 +81,22 @@ pub(crate) enum Piece {
 }
 
 impl Piece {
-    pub fn event(&self) -> Event {
-        match self {
-            Self::Text(span) => Event::Text(span.text()),
-            Self::Reasoning(span) => Event::Reasoning(span.text()),
+    pub fn event(&self) -> Result<Event> {
+        Ok(match self {
+            Self::Text(span) => Event::Text(span.text()?),
+            Self::Reasoning(span) => Event::Reasoning(span.text()?),
             Self::Call {
                 id,
                 name,
                 arguments,
-            } => Event::ToolCall(ToolCall::new(id, name, arguments)),
-        }
+            } => Event::ToolCall(ToolCall::new(id, name, try_string(arguments)?)),
+        })
     }
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Record {
+    #[serde(deserialize_with = "read_pieces")]
     pub pieces: Vec<Piece>,
     pub met_stop_string: bool,
     pub generated_tokens: usize,
@@ -111,7 +118,7 @@ impl Record {
                     arguments,
                 } => {
                     let call = ToolCall::new(id, name, try_string(arguments)?);
-                    try_push(&mut message.tool_calls, call, "the reply's calls")?;
+                    try_push(&mut message.tool_calls, call, PURPOSE)?;
                 }
             }
         }
@@ -123,7 +130,30 @@ impl Record {
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Result<Self> {
-        serde_json::from_slice(bytes)
-            .map_err(|cause| error!(Malformed, "an answer cannot be read: {cause}"))
+        serde_json::from_slice(bytes).map_err(|cause| match cause.to_string() {
+            cause if cause.starts_with(STARVED) => error!(OutOfMemory, "{STARVED} for an answer"),
+            cause => error!(Malformed, "an answer cannot be read: {cause}"),
+        })
     }
+}
+
+fn read_pieces<'de, D: Deserializer<'de>>(reader: D) -> Result<Vec<Piece>, D::Error> {
+    struct Pieces;
+
+    impl<'de> Visitor<'de> for Pieces {
+        type Value = Vec<Piece>;
+
+        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+            formatter.write_str("a list of events")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut reader: A) -> Result<Vec<Piece>, A::Error> {
+            let mut pieces = Vec::new();
+            while let Some(piece) = reader.next_element()? {
+                try_push(&mut pieces, piece, PURPOSE).map_err(|_| de::Error::custom(STARVED))?;
+            }
+            Ok(pieces)
+        }
+    }
+    reader.deserialize_seq(Pieces)
 }

@@ -72,7 +72,6 @@ fn demands(way: &Alternative) -> Result<Vec<String>> {
     }
     let keyword = |name| way.keywords.get(name).and_then(Value::as_str);
     if let Some(pattern) = keyword("pattern") {
-        lark::check_regex_len(pattern).map_err(|error| error.about("pattern"))?;
         demands.push(lark::regex(&whole_match(pattern)?).map_err(|error| error.about("pattern"))?);
     }
     if let Some(name) = keyword("format") {
@@ -118,6 +117,7 @@ fn whole_match(pattern: &str) -> Result<String> {
     let mut letters = pattern.chars().peekable();
     let (mut depth, mut in_class, mut at_start, mut at_end) = (0usize, false, true, false);
     while let Some(letter) = letters.next() {
+        lark::check_regex_len(&regex).map_err(|error| error.about("pattern"))?;
         let is_outer = depth == 0 && !in_class;
         if std::mem::take(&mut at_start) {
             if letter == '^' {

@@ -82,7 +82,7 @@ impl Experts {
             )?,
             wave: Wave {
                 shares: Vec::with_capacity(wave_len),
-                x: Activations::new(&with_factors(adapters, matrices), wave_len)?,
+                x: Activations::new(&with_factors(adapters, matrices)?, wave_len)?,
                 hidden: Reserved::new(&[wave_len, hidden], "the experts' scratch")?,
             },
             wave_len,

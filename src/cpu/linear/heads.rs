@@ -31,7 +31,7 @@ impl Heads {
             .map(|heads| heads.len())
             .max()
             .unwrap_or(0);
-        let inputs = with_factors(adapters, operations.iter().copied().flatten());
+        let inputs = with_factors(adapters, operations.iter().copied().flatten())?;
         let most_rows = most_heads * batch_len.min(RUN_TOKENS);
         Ok(Self {
             x: Activations::new(&inputs, most_rows)?,

@@ -10,7 +10,7 @@ use super::chunk::{CHUNK_TOKENS, Chunk, Rows, add_scaled, even_run, panels};
 use crate::cpu::activations::{Activations, Forms};
 use crate::cpu::matmul::{PanelScratch, PanelSums, multiply};
 use crate::cpu::workers::{Scratch, Workers};
-use crate::error::{Result, try_with_capacity};
+use crate::error::{Result, try_collect, try_with_capacity};
 use crate::os::Reserved;
 use crate::plan::{Change, Lora, Matrix, Mode};
 use crate::quant::dequantize;
@@ -226,9 +226,10 @@ impl LowRank {
 pub fn with_factors<'a>(
     adapters: &'a [(Arc<Lora>, f32)],
     matrices: impl Iterator<Item = &'a Matrix>,
-) -> Vec<&'a Matrix> {
+) -> Result<Vec<&'a Matrix>> {
     let factors = |matrix| changes(adapters, matrix).map(|(change, _)| &change.a);
-    (matrices.flat_map(|matrix| factors(matrix).chain([matrix]))).collect()
+    let all = matrices.flat_map(|matrix| factors(matrix).chain([matrix]));
+    try_collect(all.map(Ok), "the list of matrices")
 }
 
 fn changes<'a>(

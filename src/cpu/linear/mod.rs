@@ -99,7 +99,7 @@ impl Products {
     ) -> Result<Self> {
         let all_experts = mixtures.iter().flat_map(|mixture| &mixture.experts);
         let gated = all_experts.flat_map(|expert| [&expert.gate, &expert.up]);
-        let inputs = with_factors(adapters, matrices.iter().copied().chain(gated));
+        let inputs = with_factors(adapters, matrices.iter().copied().chain(gated))?;
         let experts = Experts::new(mixtures, adapters, batch_len, workers)?;
         let heads = Heads::new(heads, adapters, batch_len)?;
         let mut multiplier = Multiplier::new(workers)?;

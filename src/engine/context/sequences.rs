@@ -126,7 +126,7 @@ impl Context {
             .shared()
             .control()
             .released
-            .push((sequence.0, Use::Idle));
+            .push_back((sequence.0, Use::Idle));
         Ok(())
     }
 

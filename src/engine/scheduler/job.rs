@@ -150,7 +150,9 @@ impl Job {
     pub(super) fn add_checkpoint(&mut self, len: usize) {
         let index = self.checkpoints.partition_point(|&at| at <= len);
         let before = self.checkpoints[..index].last();
-        if len > 0 && before.is_none_or(|before| len - before > WORTH_SHARING) {
+        let is_wanted = len > 0 && before.is_none_or(|before| len - before > WORTH_SHARING);
+        // A snapshot only saves time.
+        if is_wanted && self.checkpoints.try_reserve(1).is_ok() {
             self.checkpoints.insert(index, len);
         }
     }
@@ -257,7 +259,7 @@ impl Job {
         }) = self.client.take()
         else {
             return shared.change(|control| {
-                control.released.push((self.owner, Use::Idle));
+                control.released.push_back((self.owner, Use::Idle));
                 control.ahead -= 1;
             });
         };
@@ -289,7 +291,7 @@ impl Job {
             } else {
                 Use::Idle
             };
-            control.released.push((self.owner, purpose));
+            control.released.push_back((self.owner, purpose));
             control.requests -= 1;
             if let Some(job) = ahead.filter(|_| control.cancels == self.cancels) {
                 admit(shared, control, job);

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::event::Finish;
 use super::shared::{Control, Shared, guarded};
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 use crate::os::{DefaultFloatMode, new_thread};
 pub(super) use job::{Client, Job};
 use seating::Seat;
@@ -19,11 +19,24 @@ use seating::Seat;
 pub(super) fn enqueue(shared: &Arc<Shared>, job: Job) -> Result<()> {
     // Apart from the rest, so that a refused job's responder is not dropped under the lock.
     shared.change(|control| start(shared, control))?;
-    shared.change(|control| admit(shared, control, job));
-    Ok(())
+    match shared.change(|control| admit(shared, control, job)) {
+        Some(_) => Err(no_room()),
+        None => Ok(()),
+    }
 }
 
-fn admit(shared: &Shared, control: &mut Control, mut job: Job) {
+fn no_room() -> Error {
+    error!(
+        OutOfMemory,
+        "cannot allocate more memory for the requests that wait"
+    )
+}
+
+/// Gives the job back if there is no memory for it.
+fn admit(shared: &Shared, control: &mut Control, mut job: Job) -> Option<Job> {
+    if control.inbox.try_reserve(1).is_err() {
+        return Some(job);
+    }
     (job.cancels, job.dismissals) = (control.cancels, control.dismissals);
     if job.is_request() {
         control.requests += 1;
@@ -38,6 +51,7 @@ fn admit(shared: &Shared, control: &mut Control, mut job: Job) {
         control.ahead += 1;
     }
     control.inbox.push(job);
+    None
 }
 
 fn start(shared: &Arc<Shared>, control: &mut Control) -> Result<()> {
@@ -54,6 +68,8 @@ fn start(shared: &Arc<Shared>, control: &mut Control) -> Result<()> {
 enum Work {
     /// Some jobs have an outcome.
     Conclude,
+    /// There is no memory to take these new jobs on.
+    Refuse(Vec<Job>),
     Step(Pace),
     Exit,
 }
@@ -102,6 +118,12 @@ impl<'a> Scheduler<'a> {
                     let ended = self.jobs.extract_if(.., |job| job.outcome.is_some());
                     ended.for_each(|job| job.conclude(self.shared));
                 }
+                Work::Refuse(jobs) => {
+                    for mut job in jobs {
+                        job.outcome = Some(Err(no_room()));
+                        job.conclude(self.shared);
+                    }
+                }
                 Work::Step(pace) => {
                     if let Err(error) = guarded(|| self.step(pace)) {
                         for job in &mut self.jobs {
@@ -118,6 +140,9 @@ impl<'a> Scheduler<'a> {
         let mut control = self.shared.control();
         control.urgency = None;
         loop {
+            if self.jobs.try_reserve(control.inbox.len()).is_err() {
+                return Work::Refuse(std::mem::take(&mut control.inbox));
+            }
             self.jobs.append(&mut control.inbox);
             for job in &mut self.jobs {
                 job.check_wishes(&control);

@@ -95,7 +95,8 @@ impl Scheduler<'_> {
                 self.jobs[index].rank = priorities.max().unwrap_or(i32::MIN);
             }
         }
-        self.jobs.sort_by_key(|job| (Reverse(job.rank), job.owner));
+        self.jobs
+            .sort_unstable_by_key(|job| (Reverse(job.rank), job.owner));
     }
 
     /// Keeps each request's own snapshots from pushing out those that others will start from: the

@@ -54,7 +54,7 @@ fn plan(maker: &mut Maker, shape: KvLayer, group: usize, sight: Sight, cap: Opti
             cap,
         },
     );
-    builder.finish(out.into(), 0)
+    builder.finish(out.into(), 0).unwrap()
 }
 
 fn causal(maker: &mut Maker, shape: KvLayer, group: usize) -> Plan {
@@ -121,7 +121,7 @@ fn rope_turns_part_of_each_head() {
                 keep_all_tokens(&mut builder, x);
             }
         }
-        builder.finish(x.into(), 0)
+        builder.finish(x.into(), 0).unwrap()
     });
     pair.check(PASSES, "rope");
 }

@@ -39,7 +39,7 @@ fn plan(maker: &mut Maker, experts: usize, routing: Routing, mode: Mode) -> Plan
         out,
     });
     keep_all_tokens(&mut builder, out);
-    builder.finish(out.into(), 0)
+    builder.finish(out.into(), 0).unwrap()
 }
 
 fn routing(used: usize, gating: Gating) -> Routing {

@@ -8,7 +8,7 @@ use crate::quant::dequantize;
 fn linear(maker: &mut Maker, matrix: Matrix) -> Plan {
     let (mut builder, x) = maker.start(matrix.columns);
     let [out] = builder.linear(x.into(), [Affine { matrix, bias: None }]);
-    builder.finish(out.into(), 0)
+    builder.finish(out.into(), 0).unwrap()
 }
 
 #[test]
@@ -75,7 +75,7 @@ pub fn feed_forward(
         sum: x,
     });
     keep_all_tokens(&mut builder, x);
-    builder.finish(x.into(), 0)
+    builder.finish(x.into(), 0).unwrap()
 }
 
 /// Real models have activations in the thousands, and f16 ends at 65,504.
@@ -87,7 +87,7 @@ fn inputs_of_any_size() {
                 let (mut builder, x) = maker.start(64);
                 builder.map(x, crate::plan::Map::Scale(factor));
                 let [out] = builder.linear(x.into(), [maker.affine(Q8_0, [40, 64], false)]);
-                builder.finish(out.into(), 0)
+                builder.finish(out.into(), 0).unwrap()
             });
             pair.check(&[&[[0, 12, 12]]], &format!("inputs near {factor}"));
         }
@@ -117,7 +117,7 @@ fn rows_long_enough_for_the_widest_workgroup() {
         let (mut builder, x) = maker.start(8192 + 32);
         let weights = maker.affine(Q8_0, [5, x.width], false);
         let [out] = builder.linear(maker.normed(x), [weights]);
-        builder.finish(out.into(), 0)
+        builder.finish(out.into(), 0).unwrap()
     });
     pair.check(&[&[[0, 1, 1]], &[[0, 3, 3]]], "long rows");
 }
@@ -146,7 +146,7 @@ fn heads(maker: &mut Maker) -> Plan {
     let (mut builder, x) = maker.start(3 * 32);
     let heads = (0..3).map(|_| maker.matrix(Q8_0, 21, 32)).collect();
     let out = builder.head_linear(x, heads);
-    builder.finish(out.into(), 0)
+    builder.finish(out.into(), 0).unwrap()
 }
 
 /// Changes to the matrices of the given numbers, ranks and shapes.
@@ -198,7 +198,7 @@ fn logits_come_back_in_shares_with_their_cap_and_adapter() {
             Plan {
                 head: Some(maker.affine(Q8_0, [150, 64], true)),
                 logit_cap: Some(1.5),
-                ..builder.finish(maker.normed(x), 0)
+                ..builder.finish(maker.normed(x), 0).unwrap()
             }
         });
         pair.check(&PASSES[..4], "logits");

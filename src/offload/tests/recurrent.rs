@@ -16,7 +16,7 @@ fn convolutions() {
                 activation,
             };
             builder.push(Op::Convolve { value, convolution });
-            builder.finish(value.into(), 0)
+            builder.finish(value.into(), 0).unwrap()
         });
         pair.check(PASSES, &format!("{taps} taps"));
     }
@@ -45,7 +45,7 @@ fn delta_rule(maker: &mut Maker, key_len: usize, value_len: usize) -> Plan {
         rule,
         out,
     });
-    builder.finish(out.into(), 0)
+    builder.finish(out.into(), 0).unwrap()
 }
 
 pub fn sample(maker: &mut Maker) -> Plan {

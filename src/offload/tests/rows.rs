@@ -35,7 +35,7 @@ fn every_map() {
                 builder.map(x, Map::Scale(scale));
                 keep_all_tokens(&mut builder, x);
                 builder.map(x, maps(maker).swap_remove(index));
-                builder.finish(x.into(), 0)
+                builder.finish(x.into(), 0).unwrap()
             });
             pair.check(&PASSES[1..], &format!("map {index} at {scale}"));
         }
@@ -55,7 +55,7 @@ fn every_combination() {
             let [value, other] = parts(&mut builder, x, [WIDTH; 2]);
             keep_all_tokens(&mut builder, value);
             builder.combine(value, combination, other);
-            builder.finish(value.into(), 0)
+            builder.finish(value.into(), 0).unwrap()
         });
         pair.check(&PASSES[1..], &format!("{combination:?}"));
     }
@@ -69,7 +69,7 @@ fn copies_from_values_that_the_cpu_looked_up() {
         let row = builder.look_up(maker.matrix(TensorType::F16, 100, 40), Index::Position);
         let out = builder.gather(3, [(x.columns(7, 150), 131), (row.columns(2, 0), 33)]);
         keep_all_tokens(&mut builder, out);
-        builder.finish(out.into(), 0)
+        builder.finish(out.into(), 0).unwrap()
     });
     pair.check(PASSES, "copies");
 }

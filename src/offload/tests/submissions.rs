@@ -9,7 +9,7 @@ fn two_maps(maker: &mut Maker) -> Plan {
     builder.map(x, Map::Scale(2.0));
     builder.map(x, Map::Centre);
     keep_all_tokens(&mut builder, x);
-    builder.finish(x.into(), 0)
+    builder.finish(x.into(), 0).unwrap()
 }
 
 fn checked_functions() -> impl Iterator<Item = &'static std::ffi::CStr> {

@@ -27,7 +27,7 @@ const MAX_LARK_BYTES: usize = 8 * MAX_SOURCE_BYTES;
 /// llguidance recurses once for each rule, reference and property. This is several times what the
 /// limits on those call for, and only the pages that are used take memory.
 const COMPILER_STACK_BYTES: usize = 128 << 20;
-/// The threads' names. Only llguidance's has large allocations that cannot fail.
+/// The threads' names. The second runs llguidance, whose allocations cannot be made to fail.
 const TRANSLATOR: &str = "quipu-grammar";
 const COMPILER: &str = "quipu-matcher";
 

@@ -13,7 +13,9 @@ use serde_json::{Map, Value};
 
 pub(crate) use self::parse::parse;
 pub use self::size::count_json_values;
-pub(crate) use self::size::{MAX_COPIED_BYTES, Size, check_json_size, room_of, room_of_fields};
+pub(crate) use self::size::{
+    MAX_COPIED_BYTES, Size, check_json_size, check_pointer_len, room_of, room_of_fields,
+};
 use crate::error::{Result, TryClone, try_string};
 
 impl TryClone for Value {

@@ -56,6 +56,18 @@ impl Size {
     }
 }
 
+/// `serde_json` copies each step of a pointer that it follows.
+pub(crate) fn check_pointer_len(pointer: &str) -> Result<()> {
+    const MAX_BYTES: usize = 64 << 10;
+    ensure!(
+        pointer.len() <= MAX_BYTES,
+        InvalidArgument,
+        "a $ref, or the path to it, has {} bytes, and the limit is {MAX_BYTES}",
+        pointer.len()
+    );
+    Ok(())
+}
+
 /// The most memory that the copies made for one request may take, by [`room_of`].
 pub(crate) const MAX_COPIED_BYTES: usize = 128 << 20;
 

@@ -54,8 +54,7 @@ fn tagged(cursor: &mut Cursor, tags: &Tags, parameters: &Value) -> Read<Fields> 
         let key = cursor.word(cursor::is_in_key)?;
         let is_json = cursor.expect_one_of(&[tags.before_string, tags.before_json])? == 1;
         let types = match tags.before_string == tags.before_json {
-            // Without the memory to tell its type, the call is lost and not misread.
-            true => schema::types_of_property(parameters, key).map_err(|_| Stop::Malformed)?,
+            true => schema::types_of_property(parameters, key).map_err(|_| Stop::Starved)?,
             false if is_json => Vec::new(),
             false => vec!["string"],
         };

@@ -19,6 +19,8 @@ pub(super) enum Stop {
     /// More text could still make it right.
     Incomplete,
     Malformed,
+    /// Memory was refused.
+    Starved,
 }
 
 pub(super) type Read<T> = Result<T, Stop>;

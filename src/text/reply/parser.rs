@@ -4,6 +4,7 @@
 use super::cursor::{Bookmarks, Cursor, Read, Stop, StringEnd};
 use super::formats::{CallFormat, is_part_of_call};
 use super::{Opening, ReplyFormat, calls};
+use crate::error::{Result, ensure};
 use crate::text::{Tool, ToolCall};
 
 /// A piece of a reply. No text is empty.
@@ -60,6 +61,7 @@ pub(crate) struct Parser {
     awaited: Option<StringEnd>,
     /// How far that call has been read.
     bookmarks: Bookmarks,
+    is_starved: bool,
 }
 
 impl Parser {
@@ -104,6 +106,7 @@ impl Parser {
             calls_len: 0,
             awaited: None,
             bookmarks: Bookmarks::default(),
+            is_starved: false,
         }
     }
 
@@ -119,6 +122,15 @@ impl Parser {
                 effect: Effect::OpensCalls,
             }));
         }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            !self.is_starved,
+            OutOfMemory,
+            "cannot allocate the memory to read a tool call"
+        );
+        Ok(())
     }
 
     pub fn place(&self) -> Place {
@@ -263,6 +275,7 @@ impl Parser {
             }
             Ok(None) => self.move_to(Place::Text, rest_len),
             Err(Stop::Incomplete) => return false,
+            Err(Stop::Starved) => (self.place, self.is_starved) = (Place::Lost, true),
             // With no marker before it, it was only JSON.
             Err(Stop::Malformed) if self.opener_len > 0 => self.place = Place::Text,
             Err(Stop::Malformed) => self.place = Place::Lost,

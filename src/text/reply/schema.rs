@@ -192,6 +192,7 @@ impl Flattener<'_> {
             match keyword.as_str() {
                 "$ref" => {
                     let pointer = value.as_str().and_then(|target| target.strip_prefix('#'));
+                    json::check_pointer_len(pointer.unwrap_or_default())?;
                     self.copies.add(pointer.map_or(0, str::len))?;
                     let target = pointer.and_then(|pointer| self.root.pointer(pointer));
                     let target = target

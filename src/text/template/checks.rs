@@ -7,6 +7,9 @@
 //! This follows Jinja's grammar only as far as it must, and copies what it does not expect for
 //! minijinja to report.
 
+use super::source::MAX_TAG_SIGNS;
+use crate::error::{Result, try_grow};
+
 /// The name of [`super::values::check_size`], as a function and as a filter.
 pub(super) const CHECK: &str = "__check_size";
 
@@ -28,11 +31,18 @@ const COMPARING_FILTERS: [&str; 11] = [
 ];
 
 /// The contents of a tag, with the checks. `keyword` is empty for `{{ … }}`.
-pub(super) fn insert(keyword: &str, contents: &str) -> String {
+pub(super) fn insert(keyword: &str, contents: &str) -> Result<String> {
     let mut tag = Rewriter {
         rest: &contents[keyword.len()..],
         out: keyword.to_owned(),
     };
+    // Only its strings can be long, and the rest grows by a few checks for each sign.
+    let signs = contents.len().min(MAX_TAG_SIGNS);
+    try_grow(
+        &mut tag.out,
+        contents.len() + 2 * signs * (CHECK.len() + 3),
+        "the chat template",
+    )?;
     match keyword {
         "" => tag.tuple(),
         "for" => _ = tag.copy_until(&["in"]) && tag.eat("in"),
@@ -65,7 +75,7 @@ pub(super) fn insert(keyword: &str, contents: &str) -> String {
         tag.items(false);
         tag.copy();
     }
-    tag.out + tag.rest
+    Ok(tag.out + tag.rest)
 }
 
 struct Rewriter<'a> {

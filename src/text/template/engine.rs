@@ -172,7 +172,7 @@ fn explain(error: minijinja::Error) -> Error {
     if cause.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::OutOfMemory) {
         return error!(
             OutOfMemory,
-            "cannot allocate more memory for the chat template's output"
+            "cannot allocate more memory for the chat template"
         );
     }
     let detail = innermost.detail().unwrap_or_default();

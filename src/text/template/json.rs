@@ -1,13 +1,12 @@
 //! The `tojson` filter of transformers, which is Python's `json.dumps` and not Jinja's filter.
 
 use std::fmt::Write;
-use std::io;
 
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Error, State, Value};
 
 use super::engine::MAX_OUTPUT_BYTES;
-use super::values::{MAX_DEPTH, invalid, too_deep};
+use super::values::{MAX_DEPTH, gather, invalid, starved, too_deep};
 
 const MAX_INDENT: i64 = 256;
 
@@ -70,8 +69,7 @@ struct Text(String);
 
 impl Text {
     fn push(&mut self, more: &str) -> Result<(), Error> {
-        (self.0.try_reserve(more.len()))
-            .map_err(|cause| invalid("tojson fails").with_source(io::Error::from(cause)))?;
+        self.0.try_reserve(more.len()).map_err(starved)?;
         Ok(self.0.write_str(more)?)
     }
 }
@@ -95,9 +93,9 @@ impl JsonWriter<'_, '_, '_> {
                 })
             }
             ValueKind::Map => {
-                let mut keys: Vec<Value> = value.try_iter()?.collect();
+                let mut keys = gather(value.try_iter()?.map(Ok))?;
                 if self.sort_keys {
-                    keys.sort();
+                    keys.sort_unstable();
                 }
                 self.list(["{", "}"], keys.into_iter(), depth, |this, key| {
                     match key.as_str() {

@@ -1,7 +1,7 @@
 //! Bounds a template's source, and rewrites the tags that minijinja cannot take as they are.
 
 use super::checks;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, try_append};
 
 /// The name under which [`super::values::snapshot`] is registered.
 pub(super) const SNAPSHOT_FILTER: &str = "__snapshot";
@@ -11,7 +11,7 @@ const MAX_SOURCE_BYTES: usize = 256 << 10;
 /// Brackets and filters. Each can nest a value one level deeper.
 const MAX_NESTING_SIGNS: usize = 8192;
 /// Operators in one tag. Each can make the syntax tree one level deeper.
-const MAX_TAG_SIGNS: usize = 2048;
+pub(super) const MAX_TAG_SIGNS: usize = 2048;
 
 /// The source to compile, with its lines numbered as before.
 pub(super) fn prepare(source: &str) -> Result<String> {
@@ -37,13 +37,13 @@ pub(super) fn prepare(source: &str) -> Result<String> {
     let mut nesting_signs = 0;
     while let Some(brace) = rest.find('{') {
         let (text, tag) = rest.split_at(brace);
-        prepared.push_str(text);
+        try_append(&mut prepared, &[text])?;
         let verbatim = match tag.as_bytes().get(1) {
             Some(b'#') => tag[2..].find("#}").map_or(tag.len(), |end| end + 4),
             Some(&kind @ (b'{' | b'%')) => {
                 // minijinja reports a tag that never closes.
                 let Some(found) = Tag::scan(tag, kind == b'%')? else {
-                    prepared.push_str(tag);
+                    try_append(&mut prepared, &[tag])?;
                     return Ok(prepared);
                 };
                 nesting_signs += found.nesting_signs;
@@ -61,10 +61,10 @@ pub(super) fn prepare(source: &str) -> Result<String> {
             }
             _ => 1,
         };
-        prepared.push_str(&tag[..verbatim]);
+        try_append(&mut prepared, &[&tag[..verbatim]])?;
         rest = &tag[verbatim..];
     }
-    prepared.push_str(rest);
+    try_append(&mut prepared, &[rest])?;
     Ok(prepared)
 }
 
@@ -169,32 +169,35 @@ impl<'a> Tag<'a> {
     fn rewrite(&self, out: &mut String) -> Result<()> {
         let (text, contents) = (self.text, self.contents());
         let (head, tail) = (&text[..contents.start], &text[contents.end..]);
-        let checked = checks::insert(self.keyword(), &text[contents.clone()]);
+        let checked = checks::insert(self.keyword(), &text[contents.clone()])?;
         let target = &text[contents.start..self.assignment.unwrap_or(contents.end)];
         match (self.keyword(), self.assignment) {
             // These mark the assistant's words for training, and change no output.
-            ("generation", _) => out.extend([head, "if true", tail]),
-            ("endgeneration", _) => out.extend([head, "endif", tail]),
+            ("generation", _) => try_append(out, &[head, "if true", tail])?,
+            ("endgeneration", _) => try_append(out, &[head, "endif", tail])?,
             ("set", Some(_)) if target.contains('.') => {
                 let (target, value) = checked.split_once('=').unwrap_or((&checked, ""));
                 let replaced = match &target["set".len()..] {
                     several if several.contains(',') => String::new(),
                     one => format!("({})", one.replace('\n', " ")),
                 };
-                out.extend([
-                    head,
-                    target,
-                    "= (",
-                    value,
-                    ")|",
-                    SNAPSHOT_FILTER,
-                    &replaced,
-                    " ",
-                    tail,
-                ]);
+                try_append(
+                    out,
+                    &[
+                        head,
+                        target,
+                        "= (",
+                        value,
+                        ")|",
+                        SNAPSHOT_FILTER,
+                        &replaced,
+                        " ",
+                        tail,
+                    ],
+                )?;
             }
             ("set", None) if target.contains('.') => {
-                out.extend([head, &checked, "|", SNAPSHOT_FILTER, " ", tail]);
+                try_append(out, &[head, &checked, "|", SNAPSHOT_FILTER, " ", tail])?;
             }
             // There is no other template to name, so these could only serve to recurse.
             (keyword @ ("block" | "extends" | "from" | "import" | "include"), _) => {
@@ -210,7 +213,7 @@ impl<'a> Tag<'a> {
                     Unsupported,
                     "the chat template has a recursive loop, which is not supported: use a macro"
                 );
-                out.extend([head, &checked, tail]);
+                try_append(out, &[head, &checked, tail])?;
             }
         }
         Ok(())

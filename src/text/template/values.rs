@@ -1,11 +1,13 @@
 //! Values on their way into a template and those that it builds, kept to a bounded depth and size.
 
+use std::io;
+
 use minijinja::value::{Tuple, ValueKind};
 use minijinja::{State, Value};
 use serde_json::{Map, Value as Json};
 
 use super::engine::MAX_OUTPUT_BYTES;
-use crate::error::{Result, ensure, try_collect};
+use crate::error::{Result, ensure, try_collect, try_push};
 
 pub(super) const MAX_DEPTH: usize = 64;
 const MAX_INPUT_VALUES: u64 = 1 << 20;
@@ -20,6 +22,21 @@ const PART_SIZE: usize = 16;
 
 pub(super) fn invalid(detail: impl Into<String>) -> minijinja::Error {
     minijinja::Error::new(minijinja::ErrorKind::InvalidOperation, detail.into())
+}
+
+/// Its source tells it from a template's own mistake.
+pub(super) fn starved(_: impl Sized) -> minijinja::Error {
+    invalid("memory was refused").with_source(io::Error::from(io::ErrorKind::OutOfMemory))
+}
+
+pub(super) fn gather<T>(
+    items: impl Iterator<Item = Result<T, minijinja::Error>>,
+) -> Result<Vec<T>, minijinja::Error> {
+    let mut all = Vec::new();
+    for item in items {
+        try_push(&mut all, item?, "a list").map_err(starved)?;
+    }
+    Ok(all)
 }
 
 /// A template's variables, and the fuel that their size earns it.
@@ -109,15 +126,10 @@ fn copy(state: &State, value: &Value, depth: usize) -> Result<Value, minijinja::
         ValueKind::Map => {
             let keys = value.try_iter()?;
             let pairs = keys.map(|key| Ok((inner(&key)?, inner(&value.get_item(&key)?)?)));
-            Ok(Value::from_pairs(
-                pairs.collect::<Result<Vec<_>, minijinja::Error>>()?,
-            ))
+            Ok(Value::from_pairs(gather(pairs)?))
         }
         ValueKind::Seq | ValueKind::Iterable => {
-            let mut items = Vec::new();
-            for item in value.try_iter()? {
-                items.push(inner(&item)?);
-            }
+            let items = gather(value.try_iter()?.map(|item| inner(&item)))?;
             Ok(if value.is_tuple() {
                 Tuple::from(items).into()
             } else {

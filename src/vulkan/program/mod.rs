@@ -22,7 +22,7 @@ use super::step::{Extent, MOST_PIECES, Stage, Step};
 use super::transfer::Transfer;
 use super::weights::Weights;
 use crate::backend::{Limits, Output};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, granted};
 use crate::gpu::GpuTiles;
 use crate::plan::{Activation, Leg, Lora, Mode, Op, Plan, Value};
 use products::Flow;
@@ -368,6 +368,7 @@ impl<'a> Compiler<'a> {
         let writes = dispatch.writes.iter().map(|&region| (region.clone(), true));
         let regions: Vec<_> = reads.chain(writes).collect();
         let Device { raw, pipelines, .. } = self.device;
+        granted(self.steps.try_reserve(1), "the GPU's program")?;
         self.steps.push(Step {
             name: self.name,
             kernel: Kernel {

@@ -40,7 +40,7 @@ pub(super) fn read(bytes: &[u8], chunk_len: u32) -> Result<Importance> {
     // The oldest files end here.
     if !fields.0.is_empty() {
         importance.chunk_count = fields.count("the number of chunks")? as u32;
-        importance.add_dataset(fields.list(1, "the text's name")?);
+        importance.add_dataset(fields.list(1, "the text's name")?)?;
     }
     let extra = fields.0.len();
     ensure!(extra == 0, Malformed, "{extra} bytes follow the matrix");

@@ -25,7 +25,9 @@ pub(super) fn read(bytes: Bytes, assumed_chunk_len: u32) -> Result<Importance> {
             "the file names more than {MAX_ENTRIES} texts"
         );
         let names = datasets.strings().map_err(|error| error.about(DATASETS))?;
-        names.for_each(|name| importance.add_dataset(name));
+        for name in names {
+            importance.add_dataset(name)?;
+        }
     }
     // Any other tensors are statistics, which no quantizer uses.
     for tensor in file.tensors() {

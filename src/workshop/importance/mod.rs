@@ -8,7 +8,7 @@ mod write;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::error::{ErrorKind, Result, ensure, try_with_capacity};
+use crate::error::{ErrorKind, Result, ensure, try_push, try_with_capacity};
 use crate::gguf::{Gguf, quoted};
 use crate::os::{DefaultFloatMode, FileRange};
 #[cfg(feature = "tools")]
@@ -79,11 +79,20 @@ impl Importance {
         self.entries.keys().map(String::as_str)
     }
 
-    /// The mean square of each input column of a tensor, expert after expert. An expert that saw no
-    /// token has ones.
+    /// How many input columns a tensor has, and the mean square of each, expert after expert. An
+    /// expert that saw no token has ones.
+    pub(crate) fn each_mean(
+        &self,
+        name: &str,
+    ) -> Option<(usize, impl Iterator<Item = f32> + use<'_>)> {
+        let entry = self.entries.get(name)?;
+        Some((entry.sums.len(), entry.means().map(|mean| mean as f32)))
+    }
+
+    /// Those means as a list.
+    #[cfg(feature = "tools")]
     pub fn means(&self, name: &str) -> Option<Vec<f32>> {
-        let means = self.entries.get(name)?.means();
-        Some(means.map(|mean| mean as f32).collect())
+        self.each_mean(name).map(|(_, means)| means.collect())
     }
 
     /// The tokens that each of a tensor's experts saw. Other tensors have one count, as has any
@@ -129,13 +138,18 @@ impl Importance {
         Ok(())
     }
 
-    fn add_dataset(&mut self, name: &[u8]) {
+    fn add_dataset(&mut self, name: &[u8]) -> Result<()> {
         // No system has a longer path.
         const MAX_LEN: usize = 1 << 15;
         if !name.is_empty() {
             let name = &name[..name.len().min(MAX_LEN)];
-            self.datasets.push(String::from_utf8_lossy(name).into());
+            try_push(
+                &mut self.datasets,
+                String::from_utf8_lossy(name).into(),
+                "the datasets' names",
+            )?;
         }
+        Ok(())
     }
 }
 
@@ -164,7 +178,7 @@ impl Importance {
         let last = tensors.filter_map(|tensor| layer_of(&tensor.name)).max()?;
         // Layers that only guess later tokens never run.
         let family = metadata.optional::<&str>("general.architecture").ok()??;
-        let unused = metadata.optional::<u32>(&format!("{family}.nextn_predict_layers"));
+        let unused = metadata.optional::<u32>(&format!("{family:.255}.nextn_predict_layers"));
         let last = last.saturating_sub(unused.ok()?.unwrap_or(0) as usize);
         (measured < last)
             .then(|| format!("its last layer is {measured}, and the model's is {last}"))

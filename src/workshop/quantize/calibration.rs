@@ -42,18 +42,18 @@ impl Calibration {
     }
 
     /// A number for each column of each of the matrices in `tensor`.
-    pub fn of(&self, tensor: &Tensor) -> Option<Vec<f32>> {
+    pub fn of(&self, tensor: &Tensor) -> Option<impl Iterator<Item = f32>> {
         let is_among = |parts: &[String]| parts.iter().any(|part| tensor.name.contains(part));
         if is_among(&self.not_for) || !self.only_for.is_empty() && !is_among(&self.only_for) {
             return None;
         }
         let as_output = || {
             self.matrix
-                .means(OUTPUT)
+                .each_mean(OUTPUT)
                 .filter(|_| self.is_tied && tensor.name == EMBEDDINGS)
         };
-        let means = self.matrix.means(&tensor.name).or_else(as_output)?;
-        (means.len() == columns(tensor)).then_some(means)
+        let (len, means) = self.matrix.each_mean(&tensor.name).or_else(as_output)?;
+        (len == columns(tensor)).then_some(means)
     }
 
     /// Says in a file where its importance came from. Only names are kept, since files are published.
@@ -94,7 +94,7 @@ fn mismatch(matrix: &Importance, model: &Gguf) -> Option<String> {
         let Some(tensor) = model.tensor(name) else {
             continue;
         };
-        let (len, wanted) = (matrix.means(name)?.len(), columns(tensor));
+        let (len, wanted) = (matrix.each_mean(name)?.0, columns(tensor));
         if len != wanted {
             return Some(format!(
                 "it has {len} columns for {}, which has {wanted}",

@@ -2,7 +2,7 @@
 //! a name means one size of file.
 
 use super::{Mix, QuantizeOptions};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, try_collect};
 use crate::gguf::{Gguf, Metadata, Tensor, Value, quoted};
 use crate::quant::TensorType::{self, *};
 use crate::workshop::importance::layer_of;
@@ -90,16 +90,19 @@ pub struct Chooser<'a> {
 impl<'a> Chooser<'a> {
     pub fn new(model: &'a Gguf, options: &'a QuantizeOptions) -> Result<Self> {
         let architecture: &str = model.metadata().require("general.architecture")?;
-        let number = |key| first_number(model.metadata(), &format!("{architecture}.{key}"));
+        let number = |key| first_number(model.metadata(), &format!("{architecture:.255}.{key}"));
         let heads = number("attention.head_count").unwrap_or(0);
         let sharing = heads.checked_div(number("attention.head_count_kv").unwrap_or(heads));
         let layers = number("block_count").unwrap_or(0);
         let in_order = |role: Role| {
             let names = model.tensors().iter().map(|tensor| tensor.name.as_str());
             let names = names.filter(|name| name.ends_with(".weight") && Role::of(name) == role);
-            let mut names: Vec<_> = names.map(|name| (layer_of(name), name)).collect();
+            let mut names = try_collect(
+                names.map(|name| Ok((layer_of(name), name))),
+                "the tensor table",
+            )?;
             names.sort_unstable();
-            names
+            Result::<_>::Ok(names)
         };
         for rule in &options.rules {
             let mut tensors = model.tensors().iter().filter(|tensor| is_matrix(tensor));
@@ -117,8 +120,8 @@ impl<'a> Chooser<'a> {
             shares_values: sharing >= Some(4),
             is_70b: layers == 80 && sharing > Some(1),
             is_tied: model.tensor(OUTPUT).is_none(),
-            values: in_order(Role::Values),
-            downs: in_order(Role::Down),
+            values: in_order(Role::Values)?,
+            downs: in_order(Role::Down)?,
         })
     }
 

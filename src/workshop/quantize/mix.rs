@@ -122,7 +122,7 @@ impl FromStr for Mix {
             all.find(|mix| mix.name().eq_ignore_ascii_case(name))
         };
         let found = (named(text).or_else(|| text.parse().ok().and_then(Self::from_number)))
-            .or_else(|| named(&format!("{text}_M")).filter(|mix| mix.name().contains('K')));
+            .or_else(|| named(&format!("{text:.80}_M")).filter(|mix| mix.name().contains('K')));
         found.ok_or_else(|| {
             let names: Vec<_> = Self::ALL.iter().map(|mix| mix.name()).collect();
             let (text, names) = (quoted(text), names.join(", "));

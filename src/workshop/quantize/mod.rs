@@ -9,7 +9,7 @@ mod recode;
 use std::path::{Path, PathBuf};
 
 use super::output::{Output, file_sizes};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, try_collect};
 use crate::gguf::{Gguf, Metadata, Source, Tensor, TensorInfo, quoted};
 use crate::os::check_thread_count;
 use crate::quant::{Encoder, TensorType};
@@ -36,7 +36,10 @@ const QUANTIZATION_VERSION: u32 = 2;
 /// ```
 pub struct Quantization {
     input: PathBuf,
-    options: QuantizeOptions,
+    mix: Mix,
+    threads: usize,
+    keep_split: bool,
+    importance_path: Option<PathBuf>,
     model: Gguf,
     calibration: Option<Calibration>,
     metadata: Metadata,
@@ -51,7 +54,8 @@ impl Quantization {
         let model = Gguf::inspect(Source::Path(input.to_owned()))?;
         let about_input = |error: crate::Error| error.about(input.display());
         let table = choose_types(&model, options).map_err(about_input)?;
-        let mut metadata = model.metadata().clone();
+        let mut metadata = Metadata::new();
+        metadata.try_set_all(model.metadata())?;
         if let Some(number) = options.mix.number() {
             metadata.set("general.file_type", number);
             metadata.set("general.quantization_version", QUANTIZATION_VERSION);
@@ -61,19 +65,20 @@ impl Quantization {
             (calibration.insert(Calibration::read(path, &model, options)?))
                 .describe(path, &mut metadata);
         }
-        for (key, value) in options.metadata.iter() {
-            metadata.set(key, value.clone());
-        }
+        metadata.try_set_all(&options.metadata)?;
         let mut plan = Self {
             input: input.to_owned(),
-            options: options.clone(),
+            mix: options.mix,
+            threads: options.threads,
+            keep_split: options.keep_split,
+            importance_path: options.importance.clone(),
             model,
             calibration,
             metadata,
             table,
             file_size: 0,
         };
-        plan.file_size = file_sizes(&plan.metadata, &plan.parts())?.iter().sum();
+        plan.file_size = file_sizes(&plan.metadata, &plan.parts()?)?.iter().sum();
         Ok(plan)
     }
 
@@ -91,7 +96,7 @@ impl Quantization {
     /// Fails, as [`Self::write`] would, if a tensor's type needs importance that it does not have.
     pub fn check_importance(&self) -> Result<()> {
         use TensorType::*;
-        let mix = self.options.mix;
+        let mix = self.mix;
         let needs = |ty| match ty {
             IQ1_S | IQ1_M | IQ2_XXS | IQ2_XS | IQ2_S | IQ3_XXS => true,
             _ => ty == Q2_K && mix == Mix::Q2_K_S,
@@ -121,17 +126,20 @@ impl Quantization {
         })
     }
 
-    fn importance(&self, tensor: &Tensor) -> Option<Vec<f32>> {
+    fn importance(&self, tensor: &Tensor) -> Option<impl Iterator<Item = f32>> {
         self.calibration.as_ref()?.of(tensor)
     }
 
-    fn parts(&self) -> Vec<&[TensorInfo]> {
+    fn parts(&self) -> Result<Vec<&[TensorInfo]>> {
         let mut rest = self.table.as_slice();
-        if !self.options.keep_split {
-            return vec![rest];
+        if !self.keep_split {
+            return Ok(vec![rest]);
         }
         let lens = self.model.part_lens().iter();
-        lens.filter_map(|&len| rest.split_off(..len)).collect()
+        try_collect(
+            lens.filter_map(|&len| rest.split_off(..len)).map(Ok),
+            "the parts",
+        )
     }
 
     /// Writes the model to `output`, and gives the paths of its parts. After a failure, whatever was
@@ -152,9 +160,9 @@ impl Quantization {
         progress: &mut dyn FnMut(u64, u64) -> bool,
     ) -> Result<Vec<PathBuf>> {
         self.check_importance()?;
-        let inputs = [Some(&self.input), self.options.importance.as_ref()];
+        let inputs = [Some(&self.input), self.importance_path.as_ref()];
         let inputs: Vec<_> = inputs.into_iter().flatten().map(PathBuf::as_path).collect();
-        let parts = self.parts();
+        let parts = self.parts()?;
         let output = Output::new(output, parts.len(), &inputs)?;
         if let (Some(_), count @ 1..) = (&self.calibration, self.uncalibrated().count()) {
             log::warn!("{count} matrices are quantized without importance");
@@ -165,10 +173,13 @@ impl Quantization {
             Ok(())
         };
         report(0)?;
-        let mut recoder = Recoder::new(self.options.threads)?;
+        let mut recoder = Recoder::new(self.threads)?;
         output.write(&self.metadata, &parts, |index, writer| {
             let (tensor, ty) = (&self.model.tensors()[index], self.table[index].ty);
             let importance = self.importance(tensor).filter(|_| ty != tensor.ty);
+            let importance = importance
+                .map(|means| try_collect(means.map(Ok), "a tensor's importance"))
+                .transpose()?;
             recoder.recode(tensor, ty, importance.as_deref(), writer, &mut |read| {
                 done += read as u64;
                 report(done)
@@ -176,7 +187,7 @@ impl Quantization {
             tensor.data.release_pages();
             Ok(())
         })?;
-        Ok(output.paths().to_vec())
+        try_collect(output.paths().iter().cloned().map(Ok), "the parts")
     }
 }
 
@@ -201,7 +212,8 @@ fn choose_types(model: &Gguf, options: &QuantizeOptions) -> Result<Vec<TensorInf
         "COPY changes no tensor, so it takes no rules"
     );
     let chooser = Chooser::new(model, options)?;
-    let mut table: Vec<_> = model.tensors().iter().map(TensorInfo::from).collect();
+    let table = model.tensors().iter().map(TensorInfo::from);
+    let mut table = try_collect(table.map(Ok), "the tensor table")?;
     let mut fallbacks = 0;
     for (tensor, info) in model.tensors().iter().zip(&mut table) {
         let Some(wanted) = chooser.wanted(tensor) else {

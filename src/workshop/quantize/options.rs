@@ -6,7 +6,7 @@ use std::str::FromStr;
 use regex_automata::meta::Regex;
 
 use super::Mix;
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Error, Result, ensure, error, try_collect};
 use crate::gguf::{Metadata, quoted};
 use crate::quant::TensorType;
 
@@ -82,7 +82,7 @@ impl TensorRule {
             InvalidArgument,
             "there are more than {MAX_RULES} rules for tensors' types"
         );
-        words.map(str::parse).collect()
+        try_collect(words.map(str::parse), "the rules")
     }
 }
 

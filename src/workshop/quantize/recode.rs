@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use crate::error::{Result, error, try_filled};
+use crate::error::{Result, error, try_collect, try_filled};
 use crate::gguf::{Tensor, Writer, quoted};
 use crate::os::{AtomicFile, Crew, DefaultFloatMode, Team, TeamOptions, lock};
 use crate::quant::{Encoder, TensorType, dequantize};
@@ -60,10 +60,8 @@ impl Recoder {
         Ok(Self {
             crew: Crew::of(&team),
             isa: Isa::select()?,
-            scratch: (0..team.size()).map(scratch).collect::<Result<_>>()?,
-            pieces: (0..2 * team.size() * PIECES_EACH)
-                .map(piece)
-                .collect::<Result<_>>()?,
+            scratch: try_collect((0..team.size()).map(scratch), "the threads")?,
+            pieces: try_collect((0..2 * team.size() * PIECES_EACH).map(piece), "the threads")?,
         })
     }
 

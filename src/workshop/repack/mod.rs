@@ -124,7 +124,7 @@ pub fn delete_parts(first: &Path) -> Result<()> {
     let count = Gguf::inspect(Source::Path(first.into()))?.part_lens().len();
     let paths = match count {
         1 => vec![first.to_owned()],
-        _ => part_paths(first),
+        _ => part_paths(first).collect(),
     };
     paths.iter().take(count).try_for_each(|path| {
         std::fs::remove_file(path)

@@ -98,6 +98,44 @@ done:
     return status;
 }
 
+static quipu_status use_many_layers(void) {
+    quipu_status status;
+    quipu_model *model = NULL;
+    quipu_context *context = NULL;
+    TRY(quipu_model_load(TEXT("deep.gguf"), NULL, &model, &error));
+    TRY(quipu_context_create(model, NULL, &context, &error));
+    TRY(quipu_decode(context, &(quipu_token){HELLO}, 1, NULL, &error));
+done:
+    quipu_context_free(context);
+    quipu_model_free(model);
+    return status;
+}
+
+static quipu_status submit_many_requests(void) {
+    static quipu_reply *replies[1500];
+    quipu_status status = QUIPU_OK;
+    quipu_model *model = NULL;
+    quipu_context *context = NULL;
+    quipu_sampler *sampler = NULL;
+    size_t count = 0;
+    TRY(quipu_model_load(TEXT("model.gguf"), NULL, &model, &error));
+    TRY(quipu_context_create(model, NULL, &context, &error));
+    TRY(quipu_sampler_create(model, NULL, &sampler, &error));
+    quipu_request_options request = request_of(sampler, 1);
+    OK(quipu_context_pause(context, &error));
+    for (; count < COUNT(replies); count++) {
+        TRY(quipu_submit(context, &(quipu_token){HELLO}, 1, &request, &replies[count], &error));
+    }
+    OK(quipu_context_resume(context, &error));
+    while (count > 0) TRY(finish(replies[--count]));
+done:
+    while (count > 0) quipu_reply_free(replies[--count]);
+    quipu_sampler_free(sampler);
+    quipu_context_free(context);
+    quipu_model_free(model);
+    return status;
+}
+
 void failing_allocations(void) {
     // Short words, and then one that is as long as all of those.
     for (size_t i = 0; i < LONG_TEXT; i++) {
@@ -106,5 +144,7 @@ void failing_allocations(void) {
     fail_each(LARGE_ALLOCATIONS, use_large_inputs, QUIPU_ERROR_OUT_OF_MEMORY);
     fail_each(LARGE_ALLOCATIONS, embed_large_inputs, QUIPU_ERROR_OUT_OF_MEMORY);
     fail_each(LARGE_ALLOCATIONS, use_large_files, QUIPU_ERROR_OUT_OF_MEMORY);
+    fail_each(LARGE_ALLOCATIONS, use_many_layers, QUIPU_ERROR_OUT_OF_MEMORY);
+    fail_each(LARGE_ALLOCATIONS, submit_many_requests, QUIPU_ERROR_OUT_OF_MEMORY);
 }
 #endif

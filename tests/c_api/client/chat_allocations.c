@@ -45,7 +45,7 @@ static void check_same(const void *bytes, size_t len) {
 
 static void fail_with(Job *job, Fault fault, const char *pattern) {
     model = load("model.gguf");
-    context = context_of(model, 0);
+    context = context_of(model, TRAINED_LEN);
     input = expanded(pattern), long_text = expanded("@");
     first_hash = 0;
     OK(job());
@@ -140,18 +140,38 @@ done:
     return status;
 }
 
+static quipu_status list_answers(void) {
+    quipu_status status;
+    quipu_answer_cache *cache = NULL;
+    quipu_buffer *listing = NULL;
+    size_t len;
+    TRY(quipu_answer_cache_open(TEXT("answers"), NULL, &cache, &error));
+    TRY(quipu_answer_cache_list(cache, 0, 10, &listing, &error));
+    CHECK(strstr(quipu_buffer_data(listing, &len), "zzzz") && len > 4200);
+done:
+    quipu_buffer_free(listing);
+    quipu_answer_cache_free(cache);
+    return status;
+}
+
 void failing_requests(void) {
     static const char *const cases[][2] = {
         {TERSE, ASKS("n": 2, "seed": 1, "chat_template_kwargs": {"a": "@"})},
+        // The answer cache keeps this reply, which is "z" until the penalty ends it 4,500 events later.
+        {TERSE, ASKS("temperature": 0, "max_tokens": 6000, "logit_bias": {"122": 150, "271": 50},
+                     "frequency_penalty": 0.022, "repeat_last_n": -1)},
         {TERSE, ASKS("json_schema": {"type": "integer", "title": "@"})},
         {TERSE, ASKS("grammar": "root ::= [a-z] # @")},
         {TERSE, ASKS("tool_choice": "required", "tools": [{"name": "f", "parameters": {"title": "@"}}])},
         {PYTHON, ASKS("tools": [{"name": "f", "parameters": {"properties": {"a": {"x-a": "@", "type": "null"}}}}])},
+        {TAGS, ASKS("tool_choice": "required", "max_tokens": 200, "seed": 1, "answer_cache": "bypass",
+                    "tools": [{"name": "f", "parameters": {"required": ["a"], "properties": {"a": {"x-a": "@", "type": "null"}}}}])},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         chat_template = cases[i][0];
         fail_with(complete_request, OUR_LARGE_ALLOCATIONS, cases[i][1]);
     }
+    fail_with(list_answers, OUR_LARGE_ALLOCATIONS, "");
 }
 
 static quipu_conversation *conversation;

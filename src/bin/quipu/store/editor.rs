@@ -46,7 +46,7 @@ impl Store {
 impl Editor<'_> {
     /// Takes in a GGUF file, with any other parts.
     pub fn add(&self, first: &Path, origin: Origin) -> Result<Blob> {
-        let mut sources = part_paths(first);
+        let mut sources = Vec::from_iter(part_paths(first));
         // A split model's first part is named again at the end.
         sources.truncate((sources.len() - 1).max(1));
         let mut blob = Blob {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::keywords::{required, types};
 use super::{Definition, Object, PURPOSE};
 use crate::error::{Result, ensure, error, granted, try_format, try_with_capacity};
+use crate::text::json::check_pointer_len;
 
 const PREFIX: &str = "#/$defs/";
 
@@ -34,6 +35,7 @@ pub(super) fn escape(name: &str) -> impl Display {
 
 /// The JSON Pointer for `reference`, which is written at the pointer `from`.
 pub(super) fn resolve(reference: &str, from: &str, root: &Value) -> Result<String> {
+    check_pointer_len(from)?;
     let mut outer = root;
     for step in from.split_inclusive('/').skip(1) {
         let step = try_format!("/{}", step.trim_end_matches('/'))?;
@@ -56,6 +58,7 @@ pub(super) fn resolve(reference: &str, from: &str, root: &Value) -> Result<Strin
 }
 
 fn pointer(reference: &str, root: &Value) -> Result<Option<String>> {
+    check_pointer_len(reference)?;
     let (document, fragment) = reference.split_once('#').unwrap_or((reference, ""));
     let own_name = root["$id"].as_str().map(|id| id.trim_end_matches('#'));
     let is_local = document.is_empty() || Some(document) == own_name;
