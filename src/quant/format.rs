@@ -64,6 +64,8 @@ pub trait Format {
     /// The runs of 32 bytes in a block that [`Format::codes`] reads, if it only loads whole runs and
     /// treats all their bytes alike. Such runs can be rearranged before they are unpacked.
     const PACKED: Range<usize> = 0..0;
+    /// [`Packed::LEVELS`] of a nested format.
+    const LEVELS: Option<(usize, &[u8; 16])> = None;
     /// Whether the format has a [`Format::split_scales`] of its own.
     const SPLITS_SCALES: bool = false;
 
@@ -122,6 +124,8 @@ pub trait Format {
 
 /// How the instruction sets, which know no formats, unpack one.
 impl<F: Format> Packed for F {
+    const LEVELS: Option<(usize, &[u8; 16])> = <F as Format>::LEVELS;
+
     #[inline(always)]
     fn unpack<R: Runs>(runs: R, part: usize) -> R::Bytes {
         F::packed_codes(runs, part)

@@ -48,6 +48,7 @@ impl Format for Iq4Nl {
 impl Format for Iq4Xs {
     const TYPE: TensorType = TensorType::IQ4_XS;
     const SPLITS_SCALES: bool = true;
+    const LEVELS: Option<(usize, &[u8; 16])> = Some((8, &IQ4_LEVELS));
     type Shape = Nested<32, SIGNED>;
 
     #[inline(always)]

@@ -289,9 +289,13 @@ impl<S: Simd> Runs for (S, &[u8]) {
     }
 }
 
-/// Codes under 128 that are put together from fields of [`Runs`].
+/// Codes under 128 that are put together from fields of [`Runs`], or signed ones from a table.
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub trait Packed {
+    /// If there is a table: where the block's [nibbles](Simd::load_nibbles) start, and what they
+    /// index. Each 32 then have a scale, and there is no bias.
+    const LEVELS: Option<(usize, &[u8; 16])>;
+
     /// The codes of a block's `part`th 32 values.
     fn unpack<R: Runs>(runs: R, part: usize) -> R::Bytes;
 }

@@ -6,6 +6,7 @@ use std::arch::x86_64::*;
 
 use super::avx512::Zmm;
 use super::intrinsics::{barriers, load_ops, register_ops};
+use super::x86_tile::ByteProducts;
 use super::{Lanes, Packed, PackedJob, Runs, unroll};
 
 /// One block of a row, and of the row four after it.
@@ -34,6 +35,7 @@ impl Runs for Pair<'_> {
 impl Zmm<true> {
     load_ops! {
         fn load_half(from: [u8; 32]) -> __m256i = _mm256_loadu_si256(from.cast());
+        fn load_table(from: [u8; 16]) -> __m512i = _mm512_broadcast_i32x4(_mm_loadu_si128(from.cast()));
     }
     register_ops! {
         fn join(low: __m256i, high: __m256i) -> __m512i = _mm512_inserti64x4::<1>(_mm512_castsi256_si512(low), high);
@@ -64,6 +66,15 @@ impl Zmm<true> {
             };
             _mm512_cvtepi8_epi16(_mm256_shuffle_epi8(bytes, _mm256_broadcastsi128_si256(order)))
         };
+        // The first eight of each of two rows' sixteen signed bytes, a lane each.
+        fn by_lane(bytes: __m256i) -> __m512i = _mm512_cvtepi8_epi32(_mm256_castsi256_si128(_mm256_permute4x64_epi64::<0x08>(bytes)));
+        // From those, gives each quarter the scale of one row's `first` part or its next.
+        fn two_parts(scales: __m512i, first: i32) -> __m512i = {
+            let lanes = _mm512_setr_epi32(0, 0, 0, 0, 1, 1, 1, 1, 8, 8, 8, 8, 9, 9, 9, 9);
+            _mm512_permutexvar_epi32(_mm512_add_epi32(lanes, _mm512_set1_epi32(first)), scales)
+        };
+        // What meets the low nibbles of two parts, and the high ones, each twice.
+        fn by_nibble(x: __m512i) -> [__m512i; 2] = [_mm512_shuffle_i64x2::<0x88>(x, x), _mm512_shuffle_i64x2::<0xdd>(x, x)];
         fn shuffle(table: __m512i, indices: __m512i) -> __m512i = _mm512_shuffle_epi8(table, indices);
         fn opaque(value: __m512i) -> __m512i = opaque(value);
 
@@ -100,6 +111,9 @@ impl Zmm<true> {
         job: PackedJob<T>,
         mut pace: impl FnMut(),
     ) -> [__m256i; T] {
+        if let Some(levels) = P::LEVELS {
+            return self.dot_levels(levels, job, pace);
+        }
         let mut pairs = [[self.splat_int(0); 4]; T];
         unroll!(row in 4 => {
             let runs = Pair(self, [job.blocks[row], job.blocks[row + 4]]);
@@ -118,6 +132,46 @@ impl Zmm<true> {
                 });
             });
         });
+        self.reduce_each(pairs)
+    }
+
+    /// Takes two parts at a time, so that the nibbles need no moving and a scale serves two products.
+    #[inline(always)]
+    fn dot_levels<const T: usize>(
+        self,
+        (at, table): (usize, &[u8; 16]),
+        job: PackedJob<T>,
+        mut pace: impl FnMut(),
+    ) -> [__m256i; T] {
+        // The levels are raised by 128, so the sums start that much lower.
+        let (table, zero) = (self.flip_signs(self.load_table(table)), self.splat_int(0));
+        let (mut pairs, mut scales) = ([[zero; 4]; T], [zero; 4]);
+        unroll!(row in 4 => {
+            let bytes = self.load_half(job.scales[row].as_flattened());
+            unroll!(token in T => pairs[token][row] = self.dot_sums(self.widen(bytes), -128, job.x[token].1));
+            scales[row] = self.by_lane(bytes);
+        });
+        unroll!(step in 4 => {
+            let mut x = [[zero; 2]; T];
+            unroll!(token in T => x[token] = self.by_nibble(self.load_bytes(&job.x[token].0[64 * step..])));
+            unroll!(row in 4 => {
+                pace();
+                pace();
+                let runs = Pair(self, [job.blocks[row], job.blocks[row + 4]]);
+                let low = self.shuffle(table, runs.field(at + 32 * step, 0, 4, 0));
+                let high = self.shuffle(table, runs.field(at + 32 * step, 4, 4, 0));
+                let scale = self.two_parts(scales[row], 2 * step as i32);
+                unroll!(token in T => {
+                    let sum = self.add_byte_products(self.add_byte_products(zero, low, x[token][0]), high, x[token][1]);
+                    pairs[token][row] = self.opaque(self.add_ints(pairs[token][row], self.mul_ints(sum, scale)));
+                });
+            });
+        });
+        self.reduce_each(pairs)
+    }
+
+    #[inline(always)]
+    fn reduce_each<const T: usize>(self, pairs: [[__m512i; 4]; T]) -> [__m256i; T] {
         let mut dots = [self.load_half(&[0; 32]); T];
         unroll!(token in T => dots[token] = self.reduce(pairs[token]));
         dots

@@ -77,7 +77,11 @@ impl Transfer {
         };
         for (region, mut at, mut left) in spans {
             while left > 0 {
-                let len = self.stage(region, at, left)?;
+                // Pieces that stayed would be taken for writes.
+                let len = self.stage(region, at, left).inspect_err(|_| {
+                    self.pieces.clear();
+                    self.staged = 0;
+                })?;
                 (at, left) = (at + len as u64, left - len);
                 if self.staged == STAGING_BYTES {
                     drain(self)?;

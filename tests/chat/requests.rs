@@ -404,3 +404,27 @@ fn an_effort_overrides_options_that_turn_reasoning_off() {
         assert!(shown(&chat, &asking("hi", fields)).starts_with(expected));
     }
 }
+
+#[test]
+fn an_error_quotes_only_a_part_of_a_long_input() {
+    let chat = Chat::new(&tiny_engine(), &greedy()).unwrap();
+    let long = "é".repeat(200_000);
+    let part = json!({"role": "user", "content": [{"type": long}]});
+    for (fields, words, most) in [
+        (json!({&long: 1}), "unknown field", 200),
+        (json!({"top_k": long}), "top_k must be", 200),
+        (json!({"messages": [part]}), "is supported", 200),
+        (
+            json!({"json_schema": {&long: 1}}),
+            "is not supported",
+            13_000,
+        ),
+    ] {
+        let error = chat.complete(&asking("hi", fields)).unwrap_err();
+        let message = error.message();
+        assert!(
+            message.contains(words) && message.len() < most,
+            "{message:.300}"
+        );
+    }
+}

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use crate::Token;
 use crate::engine::{AnswerKey, Event, Text, TokenOdds};
 use crate::error::{
-    Result, error, try_append, try_collect, try_copy, try_format, try_push, try_string,
+    Result, error, granted, try_append, try_collect, try_copy, try_format, try_push, try_string,
 };
 use crate::sample::LogProbability;
 use crate::text::{Message, ToolCall, json};
@@ -39,11 +39,13 @@ pub(crate) struct Span(pub String, pub Vec<Token>, pub Vec<Vec<Score>>);
 impl Span {
     pub fn add_token(&mut self, token: Token, odds: Option<TokenOdds>) -> Result<()> {
         let score = |odds: &LogProbability| (odds.token, odds.value.to_bits());
+        granted(self.1.try_reserve(1), PURPOSE)?;
         if let Some(odds) = odds {
             let scores = [&odds.chosen].into_iter().chain(&odds.top).map(score);
             try_push(&mut self.2, scores.collect(), PURPOSE)?;
         }
-        try_push(&mut self.1, token, PURPOSE)
+        self.1.push(token);
+        Ok(())
     }
 
     fn text(&self) -> Result<Text> {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::grammar::Lark;
-use crate::error::{Result, ensure, error, try_format, try_join};
+use crate::error::{Error, Result, ensure, error, try_format, try_join};
 use crate::sample::lark::{self, literal};
 use crate::text::EncodeOptions;
 use crate::text::reply::schema::Alternative;
@@ -72,7 +72,9 @@ fn demands(way: &Alternative) -> Result<Vec<String>> {
     }
     let keyword = |name| way.keywords.get(name).and_then(Value::as_str);
     if let Some(pattern) = keyword("pattern") {
-        demands.push(lark::regex(&whole_match(pattern)?).map_err(|error| error.about("pattern"))?);
+        let about = |error: Error| error.about("pattern");
+        lark::check_regex_len(pattern).map_err(about)?;
+        demands.push(lark::regex(&whole_match(pattern)?).map_err(about)?);
     }
     if let Some(name) = keyword("format") {
         let regex = format(name).ok_or_else(|| {
@@ -117,6 +119,7 @@ fn whole_match(pattern: &str) -> Result<String> {
     let mut letters = pattern.chars().peekable();
     let (mut depth, mut in_class, mut at_start, mut at_end) = (0usize, false, true, false);
     while let Some(letter) = letters.next() {
+        // It may grow to many times the pattern.
         lark::check_regex_len(&regex).map_err(|error| error.about("pattern"))?;
         let is_outer = depth == 0 && !in_class;
         if std::mem::take(&mut at_start) {

@@ -108,7 +108,8 @@ fn add_nested<S: Simd, F: Format, const T: usize>(
 pub const fn pairs_rows<S: Simd, F: Format, const T: usize>() -> bool {
     // Pairs of weights that are this large for their work would only stall sooner.
     let waits_for_memory = T == 1 && F::STEP_BYTES > 192;
-    S::PAIRS_ROWS && (F::PACKED.end > 0 || !F::Shape::NESTED) && !waits_for_memory
+    let unpacks_pairs = F::PACKED.end > 0 || F::LEVELS.is_some() || !F::Shape::NESTED;
+    S::PAIRS_ROWS && unpacks_pairs && !waits_for_memory
 }
 
 #[inline(always)]

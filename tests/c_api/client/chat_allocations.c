@@ -120,6 +120,8 @@ void failing_prompts(void) {
     }
 }
 
+static bool forgets_answers;
+
 static quipu_status complete_request(void) {
     quipu_status status;
     quipu_chat *chat = NULL;
@@ -128,12 +130,14 @@ static quipu_status complete_request(void) {
     quipu_chat_options options = options_with_template();
     size_t count;
     TRY(quipu_answer_cache_open(TEXT("answers"), NULL, &cache, &error));
+    if (forgets_answers) TRY(quipu_answer_cache_clear(cache, &error));
     options.answer_cache = cache;
-    options.request = NULL, options.request_len = 0;
+    SET(options, request, JSON({"seed": 1}));
     TRY(quipu_chat_create(context, &options, &chat, &error));
     TRY(quipu_chat_complete_all(chat, input, strlen(input), replies, 2, &count, &error));
     for (size_t i = 1; i < count; i++) quipu_reply_free(replies[i]);
     TRY(finish(replies[0]));
+    check_same(&last_finish, sizeof last_finish);
 done:
     quipu_chat_free(chat);
     quipu_answer_cache_free(cache);
@@ -156,21 +160,28 @@ done:
 
 void failing_requests(void) {
     static const char *const cases[][2] = {
-        {TERSE, ASKS("n": 2, "seed": 1, "chat_template_kwargs": {"a": "@"})},
-        // The answer cache keeps this reply, which is "z" until the penalty ends it 4,500 events later.
-        {TERSE, ASKS("temperature": 0, "max_tokens": 6000, "logit_bias": {"122": 150, "271": 50},
-                     "frequency_penalty": 0.022, "repeat_last_n": -1)},
+        {TERSE, ASKS("n": 2, "chat_template_kwargs": {"a": "@"})},
         {TERSE, ASKS("json_schema": {"type": "integer", "title": "@"})},
         {TERSE, ASKS("grammar": "root ::= [a-z] # @")},
         {TERSE, ASKS("tool_choice": "required", "tools": [{"name": "f", "parameters": {"title": "@"}}])},
         {PYTHON, ASKS("tools": [{"name": "f", "parameters": {"properties": {"a": {"x-a": "@", "type": "null"}}}}])},
-        {TAGS, ASKS("tool_choice": "required", "max_tokens": 200, "seed": 1, "answer_cache": "bypass",
+        {TAGS, ASKS("tool_choice": "required", "parallel_tool_calls": false, "max_tokens": 200,
+                    "answer_cache": "bypass",
                     "tools": [{"name": "f", "parameters": {"required": ["a"], "properties": {"a": {"x-a": "@", "type": "null"}}}}])},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         chat_template = cases[i][0];
         fail_with(complete_request, OUR_LARGE_ALLOCATIONS, cases[i][1]);
     }
+    CHECK(last_finish == QUIPU_FINISH_TOOL_CALLS);
+
+    // This is "z" until the penalty ends it, 4,500 events later. It is generated, and then replayed.
+    static const char lasting[] = ASKS("temperature": 0, "max_tokens": 6000, "repeat_last_n": -1,
+                                       "logit_bias": {"122": 150, "271": 50}, "frequency_penalty": 0.022);
+    forgets_answers = true;
+    fail_with(complete_request, OUR_LARGE_ALLOCATIONS, lasting);
+    forgets_answers = false;
+    fail_with(complete_request, OUR_LARGE_ALLOCATIONS, lasting);
     fail_with(list_answers, OUR_LARGE_ALLOCATIONS, "");
 }
 

@@ -19,11 +19,14 @@ void fail_each(Fault fault, Job *job, quipu_status expected) {
     CHECK(reported > 0);
 }
 
+quipu_finish last_finish;
+
 quipu_status finish(quipu_reply *reply) {
     quipu_status status = QUIPU_OK;
     for (quipu_event event = {0}; event.kind != QUIPU_EVENT_DONE;) {
         status = quipu_reply_next(reply, QUIPU_NO_LIMIT, &event, sizeof event, &error);
         CHECK(status == QUIPU_OK || event.finish == QUIPU_FINISH_FAILED);
+        last_finish = event.finish;
     }
     quipu_reply_free(reply);
     return status;

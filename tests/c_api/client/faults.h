@@ -14,6 +14,8 @@ typedef quipu_status Job(void);
 void fail_each(Fault fault, Job *job, quipu_status expected);
 // Pulls every event, and frees the reply.
 quipu_status finish(quipu_reply *reply);
+// How the last of those replies ended.
+extern quipu_finish last_finish;
 quipu_status quantize_to(const char *path);
 
 #endif
