@@ -420,7 +420,7 @@ fn an_error_quotes_only_a_part_of_a_long_input() {
             13_000,
         ),
     ] {
-        let error = chat.complete(&asking("hi", fields)).unwrap_err();
+        let error = chat.complete(&fields.to_string()).unwrap_err();
         let message = error.message();
         assert!(
             message.contains(words) && message.len() < most,
